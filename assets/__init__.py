@@ -1,0 +1,1 @@
+"""Thin Dagster wrappers: they call the steps and attach metadata."""

@@ -1,0 +1,1 @@
+"""Verified precipitation models from atmospheric data, orchestrated by Dagster."""

@@ -1,0 +1,53 @@
+"""The project's own Dagster instance, and the web UI on it."""
+
+import os
+import socket
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from atmos_dagster.config import Project
+from atmos_dagster.errors import InputError
+from atmos_dagster.files import write_text
+
+LOOPBACK = "127.0.0.1"
+SETTINGS = """\
+telemetry:
+  enabled: false
+nux:
+  enabled: false
+python_logs:
+  managed_python_loggers: [atmos_dagster]
+"""
+
+
+def dagster_home(project: Project) -> Path:
+    """The instance's folder. Its `dagster.yaml` is written once, and is then the user's to edit."""
+    home = project.state_folder / "dagster"
+    if not (home / "dagster.yaml").exists():
+        write_text(home / "dagster.yaml", SETTINGS)
+    return home
+
+
+def require_free(port: int) -> None:
+    try:
+        socket.create_server((LOOPBACK, port)).close()
+    except OSError as error:
+        raise InputError(f"Port {port} cannot be used ({error.strerror}). Choose another with --port.") from None
+
+
+def become_ui(project: Project, port: int) -> NoReturn:
+    """Replace this process with Dagster's web server and daemon, so that signals reach them."""
+    environment = os.environ | {
+        "ATMOS_PROJECT": str(project.folder),
+        "DAGSTER_HOME": str(dagster_home(project)),
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}",
+        "PYTHONWARNINGS": "ignore",
+    }
+    options = ["--host", LOOPBACK, "--port", str(port), "--log-level", "warning", "--code-server-log-level", "warning"]
+    os.chdir(dagster_home(project))  # away from the user's own modules and .env file
+    os.execve(
+        sys.executable,
+        [sys.executable, "-m", "dagster", "dev", "-m", "atmos_dagster.definitions", *options],
+        environment,
+    )

@@ -1,0 +1,51 @@
+"""Run a site's stale assets through Dagster, in this process and on the project's instance."""
+
+import logging
+
+import dagster as dg
+from filelock import FileLock
+
+from atmos_dagster.assets.steps import asset_key
+from atmos_dagster.definitions import build_defs, job_name
+from atmos_dagster.errors import InputError
+from atmos_dagster.instance import dagster_home
+from atmos_dagster.pipeline import Pipeline
+
+SITE_TAG = "atmos/command_line_site"
+QUIET = {"loggers": {"console": {"config": {"log_level": logging.getLevelName(logging.CRITICAL)}}}}
+
+
+def _close_dead_runs(instance: dg.DagsterInstance, site: str) -> None:
+    """A killed command leaves its run open for ever. The caller holds the site's lock, so none is alive."""
+    unfinished = [dg.DagsterRunStatus.NOT_STARTED, dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED]
+    for run in instance.get_runs(dg.RunsFilter(statuses=unfinished, tags={SITE_TAG: site})):
+        instance.report_run_failed(run, "The command that ran this was killed.")
+
+
+def materialize(pipeline: Pipeline, stale: dict[str, list[int]]) -> None:
+    project, tags = pipeline.project, {SITE_TAG: pipeline.name}
+    assets = {pipeline.steps[name].checks or name for name in stale}
+    if any(pipeline.steps[name].yearly for name in assets):
+        # One run over a range costs far less than a run a year, and the assets skip the years that are done.
+        years = [year for each in stale.values() for year in each] or pipeline.years
+        tags |= {
+            "dagster/asset_partition_range_start": str(min(years)),
+            "dagster/asset_partition_range_end": str(max(years)),
+        }
+    alone = project.model_copy(update={"precip": {pipeline.name: project.precip[pipeline.name]}})
+    job = build_defs(alone).resolve_job_def(job_name(pipeline.name))
+    with (
+        FileLock(pipeline.folder / "command.lock"),
+        dg.DagsterInstance.from_config(str(dagster_home(project))) as instance,
+    ):
+        _close_dead_runs(instance, pipeline.name)
+        try:
+            job.execute_in_process(
+                QUIET, instance, asset_selection=[asset_key(pipeline.name, name) for name in assets], tags=tags
+            )
+        except dg.DagsterExecutionInterruptedError:
+            raise KeyboardInterrupt from None
+        except dg.DagsterError:
+            if errors := pipeline.problems()[0]:
+                raise InputError("\n".join(errors)) from None
+            raise

@@ -1,0 +1,92 @@
+"""A multilayer perceptron whose structure is chosen by cross-validation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+
+from atmos_dagster.learn import networks
+from atmos_dagster.learn.base import Learner, occurrence_columns
+from atmos_dagster.learn.folds import Folds
+
+
+@dataclass(eq=False, repr=False)
+class MLP(Learner):
+    """Trains every one of `structures` (hidden layer sizes) on every fold, and keeps the best structure.
+
+    `notes_["search"]` has each structure's losses and `notes_["curves"]` the winner's learning curves.
+    `balanced` draws the first output's zeros and ones equally often, which inflates the scores of the rarer.
+    """
+
+    structures: Sequence[Sequence[int]] = ((32,),)
+    activation: str = "gelu"
+    loss: str = "cross-entropy"
+    start: str = "uniform"
+    optimiser: str = "adam"
+    balanced: bool = False
+    learning_rate: float = 0.001
+    weight_decay: float = 0.0
+    dropout: float = 0.0
+    batch_size: int = 128
+    epochs: int = 60
+    patience: int = 6
+    seed: int = 0
+
+    def _plan(self, structures: Sequence[Sequence[int]]) -> networks.Plan:
+        return networks.Plan(
+            tuple(tuple(structure) for structure in structures),
+            tuple(self.notes_["is_occurrence"]),
+            self.activation, self.loss, self.optimiser, self.learning_rate, self.weight_decay, self.dropout,
+        )  # fmt: skip
+
+    def _row_chance(self, occurrence: np.ndarray) -> np.ndarray | None:
+        if not (self.balanced and self.notes_["is_occurrence"][0]):
+            return None
+        chance = sum((occurrence == label) / max(1, (occurrence == label).sum()) for label in (0, 1))
+        return chance / np.sum(chance)
+
+    def _fit(self, X: np.ndarray, Y: np.ndarray, folds: Folds) -> np.ndarray:
+        is_occurrence = occurrence_columns(Y)
+        self.notes_["is_occurrence"] = is_occurrence.tolist()
+        centre = np.where(is_occurrence, 0, np.nanmean(Y, axis=0))
+        scale = np.where(is_occurrence, 1, np.maximum(np.nanstd(Y, axis=0), 1e-6))
+        plan = self._plan(self.structures)
+        trained = networks.train(
+            plan, X, (Y - centre) / scale, folds, row_chance=self._row_chance(Y[:, 0]), start=self.start,
+            batch_size=self.batch_size, epochs=self.epochs, patience=self.patience, seed=self.seed,
+        )  # fmt: skip
+        self.candidates_ = trained.held_out * scale + centre
+        return self._keep(plan, trained, centre, scale)
+
+    def _keep(
+        self, plan: networks.Plan, trained: networks.Trained, centre: np.ndarray, scale: np.ndarray
+    ) -> np.ndarray:
+        validation_loss = np.nan_to_num(trained.validation_loss, nan=np.inf)
+        best_epoch = trained.best_epoch[None]
+        losses = [
+            np.take_along_axis(each, best_epoch, 0)[0].mean(axis=1) for each in (trained.training_loss, validation_loss)
+        ]
+        if not np.isfinite(losses).any(axis=1).all():
+            raise FloatingPointError("every network diverged; lower learning_rate")
+        chosen = int(losses[1].argmin())
+        self.notes_["structure"] = list(plan.structures[chosen])
+        self.notes_["search"] = [
+            {"structure": list(structure), "training_loss": float(training), "validation_loss": float(validation)}
+            for structure, training, validation in zip(plan.structures, *losses, strict=True)
+        ]
+        self.notes_["curves"] = {
+            "training_loss": trained.training_loss[:, chosen].mean(axis=1).tolist(),
+            "validation_loss": validation_loss[:, chosen].mean(axis=1).tolist(),
+        }
+        leaves = jax.tree.leaves(networks.select(plan, trained.weights, chosen))
+        self.arrays_ = {"centre": centre, "scale": scale} | {f"weights_{at}": leaf for at, leaf in enumerate(leaves)}
+        return self.candidates_[chosen]
+
+    def _predict(self, X: np.ndarray) -> np.ndarray:
+        first, first_bias, *later = (
+            self.arrays_[f"weights_{at}"] for at in range(2 * len(self.notes_["structure"]) + 2)
+        )
+        weights = networks.Weights(first, first_bias, [list(zip(later[::2], later[1::2], strict=True))])
+        outputs = networks.predict(self._plan([self.notes_["structure"]]), weights, X)
+        return np.asarray(outputs) * self.arrays_["scale"] + self.arrays_["centre"]

@@ -1,0 +1,1 @@
+"""The precipitation product: targets, features, models and their verification."""

@@ -1,0 +1,135 @@
+"""Checks on a site's data. Each message says where the fault is and how to mend it."""
+
+import numpy as np
+import pandas as pd
+
+from atmos_dagster.pipeline import Result
+from atmos_dagster.precip.ingest import read_truth
+from atmos_dagster.precip.quantities import recognise
+from atmos_dagster.precip.site import SitePipeline
+from atmos_dagster.precip.timing import HOUR
+from atmos_dagster.sources.fields import Fields
+from atmos_dagster.tables import read_table
+
+FEWEST_TRAINING_CASES = 30
+FEWEST_CASES_PER_FOLD = 10
+FEWEST_TEST_CASES = 3
+LARGEST_STEADY_RATIO = 5
+FEWEST_WET_RECORDS_TO_COMPARE = 60
+
+
+def _truth_name(pipeline: SitePipeline) -> str:
+    return str(pipeline.gauge_path) if pipeline.gauge_path and not pipeline.site.station else pipeline.site.truth
+
+
+def _gaps(what: str, starts: pd.Series, ends: pd.Series) -> Result:
+    lengths = (starts - ends.shift()).loc[lambda each: each > 0 * HOUR]
+    if lengths.empty:
+        return Result(f"No gaps in the {what}.", metadata={"gaps": 0})
+    longest, share = lengths.idxmax(), lengths.sum() / (ends.max() - starts.min())
+    return Result(
+        f"Gaps in the {what}: {len(lengths):,}, {share:.1%} of the record; the longest is "
+        f"{lengths[longest] / (24 * HOUR):g} days, until {starts[longest]:%Y-%m-%d}. They are left out.",
+        metadata={"gaps": len(lengths), "share_missing": share},
+        passed=False,
+    )
+
+
+def truth_gaps(pipeline: SitePipeline) -> Result:
+    known = read_truth(pipeline).dropna()
+    return _gaps("truth", known["start"], known["end"])
+
+
+def fields_gaps(pipeline: SitePipeline) -> Result:
+    years = [read_table(pipeline.yearly_path("fields", year), ["time"]) for year in pipeline.years]
+    times = pd.concat(years, ignore_index=True)["time"]
+    return _gaps("analyses", times, times + pipeline.survey.step_hours * HOUR)
+
+
+def truth_possible(pipeline: SitePipeline) -> Result:
+    records = read_truth(pipeline)
+    # World records follow about 422 mm x hours^0.475 (Jennings' envelope); the limit lies a little above.
+    limit_mm = 480 * ((records["end"] - records["start"]) / HOUR) ** 0.475
+    wrong = records[(records["amount_mm"] < 0) | (records["amount_mm"] > limit_mm)]
+    if wrong.empty:
+        return Result("Every amount is possible.")
+    first = wrong.iloc[0]
+    return Result(
+        f"{_truth_name(pipeline)}: {first['amount_mm']:g} mm, in the period from {first['start']:%Y-%m-%d %H:%M} to "
+        f"{first['end']:%Y-%m-%d %H:%M} UTC, is impossible ({len(wrong)} such in all). Correct or empty the value, "
+        "or list it in `missing_values` if it stands for unknown; check `unit` too.",
+        metadata={"impossible": len(wrong)},
+        passed=False,
+    )
+
+
+def truth_steady(pipeline: SitePipeline) -> Result:
+    """Compare the size of wet records before and after each month, where both sides span most of a year."""
+    wet = read_truth(pipeline).query("amount_mm > 0")
+    logs, ends = np.log(wet["amount_mm"].to_numpy()), wet["end"]
+    before = np.arange(1, len(wet))
+    margin = 300 * 24 * HOUR
+    splits = before[
+        (np.minimum(before, len(wet) - before) >= FEWEST_WET_RECORDS_TO_COMPARE)
+        & ends.iloc[1:].between(ends.min() + margin, ends.max() - margin).to_numpy()
+    ]
+    if not len(splits):
+        return Result("The record is too short to show a change of unit.")
+    drift = np.cumsum(logs - logs.mean())[splits - 1]
+    split = splits[np.argmax(drift**2 / (splits * (len(wet) - splits)))]
+    earlier_mm, later_mm = (float(np.exp(np.quantile(side, 0.9))) for side in np.split(logs, [split]))
+    if max(earlier_mm / later_mm, later_mm / earlier_mm) < LARGEST_STEADY_RATIO:
+        return Result("Amounts keep their size throughout the record.")
+    return Result(
+        f"{_truth_name(pipeline)}: amounts change size around {ends.iloc[split]:%Y-%m}: a heavy one is "
+        f"{earlier_mm:.1f} mm before and {later_mm:.1f} mm after, as if the unit had changed. Correct the file, or "
+        "set `years = [first, last]` to the part that is right.",
+        passed=False,
+    )
+
+
+def fields_possible(pipeline: SitePipeline) -> Result:
+    for year in pipeline.years:
+        fields = Fields.load(pipeline.yearly_path("fields", year))
+        values = fields.values.to_numpy()
+        for (name, units), rows in fields.catalogue.groupby(["field", "units"]):
+            part, quantity = values[:, rows.index], recognise(str(name), str(units))
+            for row, column in np.argwhere(quantity.impossible(part))[:1] if quantity else ():
+                return Result(
+                    f"{', '.join(pipeline.site.predictors)}: {rows['column'].iloc[column]} is {part[row, column]:g} "
+                    f"{units} at {fields.values.index[row]}, which is impossible. Correct the variable's units or "
+                    "_FillValue attribute in the file, or leave it out with `variables`.",
+                    passed=False,
+                )
+    return Result("Every recognised field is within its physical range.")
+
+
+def enough_cases(pipeline: SitePipeline) -> Result:
+    from atmos_dagster.precip.cases import Cases  # imports scikit-learn, which the other checks can do without
+
+    cases, threshold_mm = Cases(pipeline), pipeline.site.threshold_mm
+    remedies = {
+        "wet": "Lower `threshold_mm`, check `unit`, or give a longer record or another `test_from`.",
+        "dry": "Unknown is never dry, so a file of wet days alone needs its zeros; or raise `threshold_mm`.",
+    }
+    for label, kind in ((1, "wet"), (0, "dry")):
+        training, test = cases.wet[cases.is_training] == label, cases.wet[cases.is_test] == label
+        for period, counts, fewest in (
+            ("the training period", training.sum(axis=0), FEWEST_TRAINING_CASES),
+            (
+                "the training rows of one fold",
+                (cases.folds.train.astype(int) @ training).min(axis=0),
+                FEWEST_CASES_PER_FOLD,
+            ),
+            ("the test period", test.sum(axis=0), FEWEST_TEST_CASES),
+        ):
+            if counts.min() < fewest:
+                return Result(
+                    f"{pipeline.where}: too few {kind} cases at a threshold of {threshold_mm:g} mm: {counts.min()} in "
+                    f"{period} at {cases.leads[counts.argmin()]} h, where {fewest} are needed. {remedies[kind]}",
+                    passed=False,
+                )
+    return Result(
+        "There are enough wet and dry cases.",
+        metadata={"fewest_wet_in_training": int((cases.wet[cases.is_training] == 1).sum(axis=0).min())},
+    )

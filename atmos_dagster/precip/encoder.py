@@ -1,0 +1,180 @@
+"""Turn fields into model inputs. Training and prediction share this one function."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.extmath import randomized_svd
+
+from atmos_dagster.errors import InputError
+from atmos_dagster.learn.base import Stored
+from atmos_dagster.precip.physics import Mesh, derive
+from atmos_dagster.precip.quantities import Quantity, recognise
+from atmos_dagster.sources.fields import Fields, distance_km, unit_spelling
+
+ROWS_PER_CHUNK = 4000
+ROWS_FOR_COMPONENTS = 8000
+MIN_SHARE_OF_TIMES = 0.2
+MIN_SHARE_OF_COLUMNS = 0.5
+LARGEST_DEVIATION = 6
+LEADING_COMPONENTS = 8
+
+
+@dataclass(frozen=True)
+class _Field:
+    columns: np.ndarray
+    mesh: Mesh
+    quantity: Quantity | None
+
+
+@dataclass(eq=False, repr=False)
+class Encoder(Stored):
+    """With `plain`, the standardised fields, as in the paper.
+
+    Otherwise the fields are joined by those derived from them, and reduced to their values at the `near` points
+    closest to the site and to `components` principal components of the whole box. The change in these since the
+    analysis `previous_hours` earlier, the season and the hour complete the inputs.
+    """
+
+    latitude: float
+    longitude: float
+    previous_hours: int
+    plain: bool = False
+    near: int = 6
+    components: int = 64
+
+    @cached_property
+    def catalogue(self) -> pd.DataFrame:
+        return pd.DataFrame(self.notes_["catalogue"])
+
+    @cached_property
+    def _fields(self) -> list[_Field]:
+        meshes: dict[tuple[str, ...], Mesh] = {}
+        fields = []
+        for name, rows in self.catalogue.groupby("field", sort=False):
+            mesh = meshes.setdefault(
+                tuple(rows["place"]), Mesh(rows["latitude"].to_numpy(), rows["longitude"].to_numpy())
+            )
+            fields.append(_Field(rows.index.to_numpy(), mesh, recognise(str(name), rows["units"].iloc[0])))
+        return fields
+
+    def fit(self, fields: Fields) -> Self:
+        """Learn scales and components from `fields`, which must hold training times only."""
+        self.notes_ = {"catalogue": fields.catalogue.to_dict("list")}
+        self.__dict__.pop("catalogue", None), self.__dict__.pop("_fields", None)
+        present = fields.values.dropna(how="all")
+        sample = present.iloc[np.sort(np.random.default_rng(0).permutation(len(present))[:ROWS_FOR_COMPONENTS])]
+        used = (sample.notna().mean() >= MIN_SHARE_OF_TIMES) & (sample.max() > sample.min())
+        self.notes_["used"] = used.tolist()
+        self.arrays_ = {
+            "mean": sample.mean().fillna(0).to_numpy(np.float32),
+            "scale": sample.std().where(used, 1).to_numpy(np.float32),
+        }
+        if not self.plain:
+            self._fit_reduction(sample.to_numpy()[self._is_complete(sample.to_numpy())])
+        return self
+
+    def _fit_reduction(self, sample: np.ndarray) -> None:
+        layers = self._layers(sample)
+        wide = np.concatenate([values for values, _ in layers], axis=1)
+        self.arrays_ |= {
+            "wide_mean": wide.mean(axis=0, dtype=float).astype(np.float32),
+            "wide_scale": wide.std(axis=0, dtype=float).astype(np.float32),
+        }
+        self.arrays_["wide_scale"][self.arrays_["wide_scale"] <= 1e-5 * np.abs(self.arrays_["wide_mean"])] = np.inf
+        away_km = [distance_km(mesh.latitude, mesh.longitude, self.latitude, self.longitude) for _, mesh in layers]
+        rank = np.concatenate([each.argsort(kind="stable").argsort() for each in away_km])
+        standard = self._standardise(wide)
+        count = min(self.components, *standard.shape)
+        axes = randomized_svd(standard, count, n_iter=3, random_state=0)[2].T
+        spread = np.maximum((standard @ axes).std(axis=0), 1e-3)
+        # Halfway to whitening: minor components are heard, but not as loudly as the leading ones.
+        self.arrays_ |= {
+            "near": np.flatnonzero(rank < self.near),
+            "axes": axes / np.sqrt(spread * spread[min(9, count - 1)]),
+        }
+
+    def leading_columns(self) -> list[str]:
+        """The inputs that are the leading principal components."""
+        if self.plain:
+            return []
+        return [
+            f"x{len(self.arrays_['near']) + at}" for at in range(min(LEADING_COMPONENTS, self.arrays_["axes"].shape[1]))
+        ]
+
+    def _is_complete(self, values: np.ndarray) -> np.ndarray:
+        return (~np.isnan(values))[:, self.notes_["used"]].mean(axis=1) >= MIN_SHARE_OF_COLUMNS
+
+    def _anomalies(self, values: np.ndarray) -> np.ndarray:
+        """Standardised values. A gap takes its neighbours' anomaly, or none if the whole field is missing."""
+        anomalies = np.where(
+            self.notes_["used"], (values - self.arrays_["mean"]) / self.arrays_["scale"], np.float32("nan")
+        )
+        for field in self._fields if np.isnan(anomalies).any() else ():
+            part = anomalies[:, field.columns]
+            known, nearness = ~np.isnan(part), field.mesh.nearness.T
+            anomalies[:, field.columns] = np.where(
+                known, part, np.nan_to_num(part) @ nearness / np.maximum(known @ nearness, 1e-12)
+            )
+        return anomalies
+
+    def _layers(self, values: np.ndarray) -> list[tuple[np.ndarray, Mesh]]:
+        filled = self._anomalies(values) * self.arrays_["scale"] + self.arrays_["mean"]
+        layers = []
+        recognised: dict[Mesh, list[tuple[Quantity, np.ndarray]]] = {}
+        for field in self._fields:
+            part = filled[:, field.columns]
+            if field.quantity and field.quantity.name == "rain":
+                part = np.log1p(np.maximum(field.quantity.standard(part), 0) / 0.3)
+            elif field.quantity:
+                recognised.setdefault(field.mesh, []).append((field.quantity, part))
+            layers.append((part, field.mesh))
+        return layers + [(each, mesh) for mesh, known in recognised.items() for each in derive(known, mesh)]
+
+    def _standardise(self, wide: np.ndarray) -> np.ndarray:
+        wide -= self.arrays_["wide_mean"]
+        wide /= self.arrays_["wide_scale"]
+        return wide.clip(-LARGEST_DEVIATION, LARGEST_DEVIATION, out=wide)
+
+    def _state(self, values: np.ndarray) -> np.ndarray:
+        if self.plain:
+            return self._anomalies(values)[:, self.notes_["used"]]
+        standard = self._standardise(np.concatenate([layer for layer, _ in self._layers(values)], axis=1))
+        return np.concatenate([standard[:, self.arrays_["near"]], standard @ self.arrays_["axes"]], axis=1)
+
+    def _fitting_values(self, fields: Fields) -> np.ndarray:
+        given = self.catalogue.merge(fields.catalogue, "left", "column", suffixes=("", "_given"))
+        absent = given.groupby("field", sort=False)["units_given"].count().loc[lambda count: count == 0]
+        for name in absent.index[:1]:
+            raise InputError(
+                f"The model needs {name}, at places such as {given['place'].iloc[0]}, which the input lacks. "
+                "Give it the fields and grid that it was trained on."
+            )
+        for row in given.dropna(subset="units_given").drop_duplicates("field").itertuples():
+            if unit_spelling(row.units) != unit_spelling(row.units_given):
+                raise InputError(
+                    f"The model needs {row.field} in {row.units!r}, but the input has {row.units_given!r}. Convert it."
+                )
+        return fields.values.reindex(columns=self.catalogue["column"]).to_numpy(np.float32)
+
+    def transform(self, fields: Fields) -> pd.DataFrame:
+        """Inputs for each time at which at least half of the fields are present."""
+        values = self._fitting_values(fields)
+        rows = np.flatnonzero(self._is_complete(values))
+        if not len(rows):
+            raise InputError(
+                "At no time does the input hold half of the model's columns. Give it the grid that it was trained on."
+            )
+        times = fields.values.index[rows]
+        inputs = np.concatenate(
+            [self._state(values[chunk]) for chunk in np.array_split(rows, -(-len(rows) // ROWS_PER_CHUNK))]
+        )
+        if not self.plain:
+            previous = times.get_indexer(times - pd.Timedelta(hours=self.previous_hours))
+            change = np.where(previous[:, None] < 0, 0, inputs - inputs[previous])
+            year, day = 2 * np.pi * times.dayofyear / 365.25, 2 * np.pi * times.hour / 24
+            clock = np.column_stack([2 * wave(angle) for angle in (year, day) for wave in (np.sin, np.cos)])
+            inputs = np.concatenate([inputs, change, clock], axis=1, dtype=np.float32)
+        return pd.DataFrame(inputs, times, copy=False).add_prefix("x")

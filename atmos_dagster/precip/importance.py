@@ -1,0 +1,58 @@
+"""Which fields and places a model relies on: how far its probability moves when they come from another time."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from atmos_dagster.precip.cases import Cases
+from atmos_dagster.precip.encoder import Encoder
+from atmos_dagster.precip.features import read_fields
+from atmos_dagster.precip.model import Model
+from atmos_dagster.precip.site import SitePipeline
+from atmos_dagster.precip.timing import HOUR
+
+SAMPLED_CASES = 200
+
+
+@dataclass(frozen=True)
+class Importance:
+    """Mean absolute shifts in probability, with a column for each lead."""
+
+    family: str
+    by_field: pd.DataFrame
+    by_place: pd.DataFrame  # indexed by latitude and longitude
+
+
+def measure(pipeline: SitePipeline) -> Importance:
+    """Ask the network if there is one: it is quick, and usually the blend's largest part. No truth is used."""
+    family = next(name for name in ("mlp", "logistic", "rbf", "forest", "knn") if name in pipeline.site.models)
+    model, encoder = (Model.load(pipeline.models_folder, family), Encoder.load(pipeline.models_folder / "encoder"))
+    cases, fields = Cases(pipeline), read_fields(pipeline)
+    tested = cases.issued[cases.is_test]
+    back = pipeline.survey.previous_hours * HOUR
+    issued = tested[:: max(1, len(tested) // SAMPLED_CASES) | 1]  # an odd stride visits every hour of the day
+    issued = issued[~(issued - back).isin(issued)]
+    sample = fields.values.reindex(issued.append(issued - back))
+    values = sample.to_numpy()
+    # Each case swaps with another, its previous analysis included, so that the changes stay real ones.
+    order = np.random.default_rng(0).permutation(len(issued))
+    donors = values[np.concatenate([order, order + len(issued)])]
+
+    def probabilities(swapped: np.ndarray) -> np.ndarray:
+        mixed = pd.DataFrame(
+            np.where(swapped & ~np.isnan(values + donors), donors, values), sample.index, sample.columns
+        )
+        scores = model.scores(encoder.transform(replace(fields, values=mixed)).loc[issued].to_numpy(), issued)
+        return np.array([each.predict(scores[:, at]).probability for at, each in enumerate(model.calibrations)])
+
+    usual = probabilities(np.zeros(values.shape[1], bool))
+
+    def shifts(keys: list[str]) -> pd.DataFrame:
+        groups = fields.catalogue.groupby(keys, sort=False)
+        moved = [
+            np.abs(probabilities(groups.ngroup().to_numpy() == at) - usual).mean(axis=1) for at in range(len(groups))
+        ]
+        return pd.DataFrame(moved, groups.size().index, model.lead_hours)
+
+    return Importance(family, shifts(["field"]), shifts(["latitude", "longitude"]))

@@ -1,0 +1,67 @@
+"""The yearly steps: a site's fields and truth as tidy tables."""
+
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+import pandas as pd
+
+from atmos_dagster.config import Site
+from atmos_dagster.files import change_mark
+from atmos_dagster.pipeline import Result
+from atmos_dagster.precip.site import SitePipeline
+from atmos_dagster.precip.timing import HOUR
+from atmos_dagster.sources import netcdf, psl
+from atmos_dagster.sources.fields import merge
+from atmos_dagster.sources.gauge import Gauge, read_gauge
+from atmos_dagster.tables import read_table, write_table
+
+
+@lru_cache(maxsize=1)
+def _read_once(path: Path, site: Site, _mark: str) -> Gauge:
+    return read_gauge(path, site, site.longitude)
+
+
+def gauge_of(pipeline: SitePipeline) -> Gauge | None:
+    path = pipeline.gauge_path
+    return _read_once(path, pipeline.site, str(path.exists() and change_mark(path))) if path else None
+
+
+def period(times: pd.Series | pd.DatetimeIndex) -> dict[str, str]:
+    return {"first": f"{times.min():%Y-%m-%d %H:%M}", "last": f"{times.max():%Y-%m-%d %H:%M}"} if len(times) else {}
+
+
+def truth(pipeline: SitePipeline, year: int) -> Result:
+    """The records that start in `year`."""
+    if gauge := gauge_of(pipeline):
+        records, simulated = gauge.records[gauge.records["start"].dt.year == year], gauge.simulated
+    else:
+        records, simulated = psl.fetch_rain(year, pipeline.site, pipeline.project.services, pipeline.cache)
+    path = write_table(pipeline.yearly_path("truth", year), records, simulated=simulated)
+    known = records.dropna()
+    chart = {
+        "y_label": "Known precipitation, mm a year",
+        "x": [year],
+        "lines": {"truth": [float(known["amount_mm"].sum())]},
+    }
+    return Result(
+        f"{len(known)} records", [path], {"rows": len(known), "simulated": simulated, **period(known["end"])}, chart
+    )
+
+
+def read_truth(pipeline: SitePipeline) -> pd.DataFrame:
+    return pd.concat([read_table(pipeline.yearly_path("truth", year)) for year in pipeline.years], ignore_index=True)
+
+
+def fields(pipeline: SitePipeline, year: int) -> Result:
+    site, survey = pipeline.site, pipeline.survey
+    if site.downloads_fields:
+        found = psl.fetch_fields(year, site, pipeline.project.services, pipeline.cache)
+    else:
+        found = merge({str(file): netcdf.read_fields(file, site, year) for file in pipeline.files_of(year)})
+    is_analysis = (found.values.index - pd.Timestamp(survey.first_analysis)) % (survey.step_hours * HOUR) == 0 * HOUR
+    values = found.values[is_analysis].dropna(how="all")
+    path = replace(found, values=values).save(pipeline.yearly_path("fields", year))
+    metadata = {"rows": len(values), "columns": values.shape[1], "simulated": found.simulated, **period(values.index)}
+    chart = {"y_label": "Analyses a year", "x": [year], "lines": {"fields": [len(values)]}}
+    return Result(f"{len(values)} analyses", [path], metadata, chart)

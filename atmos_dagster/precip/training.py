@@ -1,0 +1,160 @@
+"""A step for each model family: fit on the training years, calibrate on held-out folds, score the test period."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from atmos_dagster.files import read_json, write_json
+from atmos_dagster.learn.base import Learner
+from atmos_dagster.pipeline import Result
+from atmos_dagster.precip import scores as verification
+from atmos_dagster.precip.amounts import Calibration, is_wet
+from atmos_dagster.precip.cases import Cases
+from atmos_dagster.precip.ingest import period
+from atmos_dagster.precip.model import Model, by_lead, learner_class, months
+from atmos_dagster.precip.site import SitePipeline
+from atmos_dagster.tables import read_table, write_table
+
+FOREST_ROWS_PER_TREE = 4000
+
+
+def read_scores(cases: Cases, families: Sequence[str]) -> np.ndarray:
+    """(row, lead, model, occurrence or log amount): held out for the training rows, NaN between the periods."""
+    tables = [read_table(cases.pipeline.models_folder / family / "scores.parquet") for family in families]
+    return np.concatenate(
+        [by_lead([table.drop(columns="issued").to_numpy()], len(cases.leads)) for table in tables], axis=2
+    )
+
+
+def _finish(
+    family: str, cases: Cases, scores: np.ndarray, learners: Sequence[Learner] = (), members: Sequence[str] = ()
+) -> Result:
+    pipeline, training = cases.pipeline, cases.is_training
+    calibrations = [
+        Calibration(pipeline.site.threshold_mm, as_given=family == "climatology").fit(
+            scores[training, at], cases.observed_mm[training, at], cases.folds
+        )
+        for at in range(len(cases.leads))
+    ]
+    files = Model(family, cases.leads, calibrations, learners, members).save(pipeline.models_folder)
+    if not members:
+        names = [f"{kind}_{lead}h" for lead in cases.leads for kind in ("occurrence", "log_amount")]
+        table = pd.DataFrame(scores.reshape(len(scores), -1), cases.issued, names).reset_index()
+        files.append(write_table(pipeline.models_folder / family / "scores.parquet", table))
+    briers = [each.notes_["validation_brier"] for each in calibrations]
+    metadata: dict[str, Any] = {
+        "rows": int(training.sum()),
+        "simulated": cases.notes["simulated"],
+        **period(cases.issued[training]),
+    }
+    for lead, calibration in zip(cases.leads, calibrations, strict=True):
+        metadata |= {f"{name}_{lead}h": calibration.notes_[name] for name in ("validation_brier", "cutoff")}
+    chart = {"x_label": "Lead, h", "y_label": "Validation Brier score", "x": cases.leads, "lines": {family: briers}}
+    return Result(f"validation Brier score {np.mean(briers):.4f}", files, metadata, chart)
+
+
+def _train(family: str, cases: Cases, tasks: list[tuple[Learner, np.ndarray]]) -> Result:
+    """Each task is a learner and its targets; together they give both outputs of each lead, in order."""
+    inputs = months(cases.issued) if family == "climatology" else cases.inputs
+    training = inputs[: cases.is_training.sum()]
+    learners = [learner.fit(training, targets.reshape(len(training), -1), cases.folds) for learner, targets in tasks]
+    scores = np.full((len(inputs), len(cases.leads), 1, 2), np.nan)
+    scores[cases.is_training] = by_lead([learner.validation_ for learner in learners], len(cases.leads))
+    scores[cases.is_test] = by_lead([learner.predict(inputs[cases.is_test]) for learner in learners], len(cases.leads))
+    return _finish(family, cases, scores, learners)
+
+
+def _train_one(family: str, pipeline: SitePipeline) -> Result:
+    cases = Cases(pipeline)
+    return _train(family, cases, [(learner_class(family)(), cases.targets)])
+
+
+def logistic(pipeline: SitePipeline) -> Result:
+    return _train_one("logistic", pipeline)
+
+
+def knn(pipeline: SitePipeline) -> Result:
+    return _train_one("knn", pipeline)
+
+
+def climatology(pipeline: SitePipeline) -> Result:
+    return _train_one("climatology", pipeline)
+
+
+def mlp(pipeline: SitePipeline) -> Result:
+    cases, site = Cases(pipeline), pipeline.site
+    settings, network = site.mlp.model_dump() | {"seed": site.seed}, learner_class("mlp")
+    targets = cases.targets.reshape(len(cases.targets), -1)
+    if site.recipe == "paper":
+        winners = read_json(pipeline.folder / "experiments.json")["winners"]
+        tasks = [
+            (network(**settings | {"structures": [winner]}), each)
+            for winner, each in zip(winners, targets.T, strict=True)
+        ]
+    else:
+        # One network serves all leads, and learning where the weather goes teaches it more than rain alone can.
+        tasks = [(network(**settings), np.column_stack([targets, cases.later_weather()]))]
+    result = _train("mlp", cases, tasks)
+    notes = tasks[0][0].notes_
+    chart = {
+        "x_label": "Epoch",
+        "y_label": "Loss",
+        "x": list(range(1, len(notes["curves"]["training_loss"]) + 1)),
+        "lines": notes["curves"],
+    }
+    return replace(result, metadata=result.metadata | {"structure": str(notes["structure"])}, chart=chart)
+
+
+def _rbf_table(network: Any, cases: Cases) -> Path:
+    """Every candidate's errors on the test period, as in the paper's table. Nothing is chosen by them."""
+    on_test = network.predict_candidates(cases.inputs[cases.is_test])
+    rows = [
+        {name: value for name, value in described.items() if name != "validation_mse"}
+        | {
+            "lead_hours": lead,
+            "validation_mse": described["validation_mse"][2 * at],
+            "chosen": network.notes_["chosen"][2 * at] == number,
+        }
+        | verification.errors_at_best_cutoff(
+            network.candidates_[number][:, 2 * at],
+            cases.wet[cases.is_training, at],
+            on_test[number][:, 2 * at],
+            cases.wet[cases.is_test, at],
+        )
+        for at, lead in enumerate(cases.leads)
+        for number, described in enumerate(network.notes_["search"])
+    ]
+    return write_json(cases.pipeline.folder / "rbf_table.json", rows)
+
+
+def rbf(pipeline: SitePipeline) -> Result:
+    cases, site = Cases(pipeline), pipeline.site
+    network = learner_class("rbf")(**site.rbf.model_dump(), seed=site.seed)
+    result = _train("rbf", cases, [(network, cases.targets)])
+    return replace(result, files=[*result.files, _rbf_table(network, cases)])
+
+
+def forest(pipeline: SitePipeline) -> Result:
+    cases, site = Cases(pipeline), pipeline.site
+    row_share = 1 if site.recipe == "paper" else min(0.5, FOREST_ROWS_PER_TREE / len(cases.targets))
+    settings = site.forest.model_dump() | {"seed": site.seed, "row_share": row_share}
+    return _train(
+        "forest", cases, [(learner_class("forest")(**settings), each) for each in cases.targets.swapaxes(0, 1)]
+    )
+
+
+def persistence(pipeline: SitePipeline) -> Result:
+    cases = Cases(pipeline)
+    previous_mm = cases.labels["previous_mm"].to_numpy()
+    scores = np.column_stack([is_wet(previous_mm, pipeline.site.threshold_mm), np.log1p(previous_mm)])
+    scores[np.isnan(previous_mm)] = np.nanmean(cases.targets, axis=(0, 1))
+    return _finish("persistence", cases, np.tile(scores[:, None, None], (1, len(cases.leads), 1, 1)))
+
+
+def blend(pipeline: SitePipeline) -> Result:
+    cases = Cases(pipeline)
+    return _finish("blend", cases, read_scores(cases, pipeline.site.models), members=pipeline.site.models)

@@ -1,0 +1,1 @@
+"""A simulated atmosphere in the real file formats. Results on it support no claim of skill."""

@@ -1,0 +1,41 @@
+"""The demo project: a small simulated atmosphere and gauge, with no use of the network."""
+
+from pathlib import Path
+
+from atmos_dagster.config import FILE_NAME, Project, load_project
+from atmos_dagster.errors import InputError
+from atmos_dagster.files import read_text, write_text
+
+YEARS = range(2019, 2024)
+TITLE = "# The atmos demo. Its data are simulated, so its scores support no claim of skill."
+SETTINGS = f"""\
+{TITLE}
+
+[services]                       # a closed local port: the demo downloads nothing
+psl_url = "http://127.0.0.1:9"
+ghcn_url = "http://127.0.0.1:9"
+
+[precip.simulated]
+latitude = 43.70
+longitude = -72.29
+box = [9, 7]
+predictors = "simulated/psl/**/*.nc"
+truth = "simulated/gauge.csv"
+threshold_mm = 1.0
+"""
+
+
+def create_demo(folder: Path) -> Project:
+    """Write whatever of the demo is missing from `folder`."""
+    path, gauge = folder / FILE_NAME, folder / "simulated" / "gauge.csv"
+    if not path.exists():
+        write_text(path, SETTINGS)
+    elif not read_text(path).startswith(TITLE):
+        raise InputError(f"{path} belongs to another project. Give the demo a new folder: `atmos demo DIR`.")
+    project = load_project(folder)
+    if not gauge.exists() and (site := project.precip.get("simulated")):
+        from atmos_dagster.simulate.psl_files import write_archive, write_gauge
+
+        write_archive(folder / "simulated" / "psl", site, YEARS)
+        write_gauge(gauge, site, YEARS)  # last, so that it marks the inputs as complete
+    return project

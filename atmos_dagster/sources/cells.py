@@ -1,0 +1,98 @@
+"""Find the table in a text file as people save it: any separator, with titles, blank rows and totals."""
+
+import csv
+import gzip
+import io
+import itertools
+import re
+import unicodedata
+import zlib
+from pathlib import Path
+
+import pandas as pd
+
+from atmos_dagster.errors import InputError
+from atmos_dagster.files import decode
+
+MAX_BYTES = 300_000_000
+HEAD_LINES = 300
+SEPARATORS = (";", "\t", "|", ",", " ")  # commas and spaces also turn up inside cells, so they come last
+VALUE = re.compile(r"[-+.]?\d|[A-Za-z]{3,9}[.,]? ?\d\d?\b.*\d\d")
+# A date in any spelling has a year in it, or three short numbers.
+DATED = re.compile(r"(?<![\d.,])(1[789]|20|21)\d\d(\d{4,10})?(?!\d)|\d{1,2}[-/.]\w{1,9}[-/.]\d\d(?!\d)")
+
+
+def read_gauge_text(path: Path) -> str:
+    if not path.is_file():
+        raise InputError(f"{path} does not exist. Set `truth` to a gauge file, relative to atmos.toml.")
+    if path.suffix.lower() in (".xls", ".xlsx", ".ods"):
+        raise InputError(f"{path} is a workbook. Save the sheet with the gauge values as CSV.")
+    try:
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path} cannot be read ({error}). Copy or download it again.") from None
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{path} is above the limit of {MAX_BYTES // 10**6} MB. Keep one station's times and amounts.")
+    text = unicodedata.normalize("NFKC", decode(content, path))
+    if not text.strip():
+        raise InputError(f"{path} is empty. Export the gauge values again.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _split(line: str, separator: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), [])]
+
+
+def _header_rows(head: list[str], separator: str) -> dict[int, list[str]]:
+    """The rows of names above the first long run of dated rows; export details make only short runs."""
+    rows = {at: row for at, line in enumerate(head) if len(row := _split(line, separator)) > 1 and any(row)}
+    runs = [
+        (is_names, list(numbers))
+        for is_names, numbers in itertools.groupby(rows, lambda at: not any(map(VALUE.match, rows[at])))
+    ]
+    tables = [
+        (names, dated)
+        for (is_names, names), (_, body) in itertools.pairwise(runs)
+        if is_names and (dated := [at for at in body if DATED.search(head[at])])
+    ]
+    for names, dated in tables:
+        if 2 * len(dated) > max(len(each) for _, each in tables):
+            fitting = [at for at in names[-3:] if abs(len(rows[at]) - len(rows[dated[0]])) <= 1] or names[-1:]
+            fullest = max(fitting, key=lambda at: sum(map(bool, rows[at])))
+            return {at: rows[at] for at in fitting if at >= fullest}
+    return {}
+
+
+def read_cells(text: str, path: Path) -> pd.DataFrame:
+    """The table's cells as text, indexed by line number. Names and units on several rows are joined."""
+    lines = text.split("\n")
+    head = [line.lstrip("# ") for line in lines[:HEAD_LINES]]
+    for separator in SEPARATORS:
+        if header := _header_rows(head, separator):
+            break
+    else:
+        raise InputError(
+            f"{path}: no row of column names followed by dated rows was found. A gauge table needs a header such "
+            "as date,precip_mm and dates such as 2024-01-31 (not spreadsheet serial numbers)."
+        )
+    names = [" ".join(filter(None, parts)) for parts in itertools.zip_longest(*header.values(), fillvalue="")]
+    body = io.StringIO("\n".join(lines[max(header) + 1 :]))
+    try:
+        cells = pd.read_csv(
+            body, sep=separator, header=None, names=range(len(names) + 1), dtype=str, na_filter=False,
+            skip_blank_lines=False, skipinitialspace=True, index_col=False,
+        )  # fmt: skip
+    except pd.errors.ParserError as error:
+        raise InputError(f"{path}: its rows do not all fit the header ({str(error).strip()}). Mend that row.") from None
+    cells = cells.fillna("").apply(lambda column: column.str.strip())
+    cells.index += max(header) + 2
+    cells = cells[cells.ne("").any(axis=1) & ~cells[0].str.startswith("#")]
+    for line in cells.index[cells.pop(len(names)) != ""][:1]:
+        raise InputError(
+            f"{path}, line {line}: it has more cells than the header. With a decimal comma, separate the columns "
+            "by semicolons."
+        )
+    repeated_header = cells[0].isin([row[0] for row in header.values() if row[0]])
+    cells.columns = pd.Index([name if names.count(name) == 1 else f"{name} #{at + 1}" for at, name in enumerate(names)])
+    return cells[~repeated_header]

@@ -1,0 +1,101 @@
+"""Paced, retried downloads that are checked before anything keeps them."""
+
+import logging
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import urlsplit
+
+import requests
+import tenacity
+from filelock import FileLock
+from urllib3.util import Retry
+
+from atmos_dagster.config import Services
+from atmos_dagster.errors import InputError
+from atmos_dagster.files import fingerprint
+
+log = logging.getLogger(__name__)
+Parsed = TypeVar("Parsed")
+
+TIMEOUT_SECONDS = (20, 300)
+MAX_REPLY_BYTES = 500_000_000
+MAX_WAIT_SECONDS = 600
+# PSL has been seen to throttle until it has had a minute's silence: 13 pauses at the default pace.
+PAUSES_AFTER_429 = 13
+
+
+class BadReplyError(Exception):
+    """A reply that a later request may better."""
+
+    def __init__(self, cause: str, wait_seconds: float = 0) -> None:
+        super().__init__(cause)
+        self.wait_seconds = wait_seconds
+
+
+def _save_reply(url: str, query: dict[str, str], path: Path, pause_seconds: float) -> None:
+    with requests.get(url, query, timeout=TIMEOUT_SECONDS, stream=True) as reply:
+        if reply.status_code == 429 or reply.status_code >= 500:
+            asked = Retry(respect_retry_after_header=True).get_retry_after(reply.raw)
+            unasked = PAUSES_AFTER_429 * pause_seconds if reply.status_code == 429 else 0
+            raise BadReplyError(f"HTTP {reply.status_code}", unasked if asked is None else asked)
+        if not reply.ok:
+            raise InputError(
+                f"{url} answered HTTP {reply.status_code}: {reply.text[:200].strip()!r}. Check the station id, "
+                "the years and the addresses under [services] in atmos.toml."
+            )
+        with path.open("wb") as file:
+            for chunk in reply.iter_content(1 << 20):
+                file.write(chunk)
+                if file.tell() > MAX_REPLY_BYTES:
+                    raise InputError(f"{url} sent over {MAX_REPLY_BYTES:,} bytes. Check [services] in atmos.toml.")
+
+
+def fetch(url: str, query: dict[str, str], parse: Callable[[Path], Parsed], services: Services, cache: Path) -> Parsed:
+    """Download and parse a file, trying again while the reply is throttled, cut off or refused by `parse`."""
+    cache.mkdir(parents=True, exist_ok=True)
+    last_request = cache / f"{fingerprint(urlsplit(url).netloc)}.last-request"
+    backoff = tenacity.wait_exponential(multiplier=services.pause_seconds)
+
+    def wait_seconds(state: tenacity.RetryCallState) -> float:
+        error = state.outcome and state.outcome.exception()
+        seconds = min(MAX_WAIT_SECONDS, max(backoff(state), getattr(error, "wait_seconds", 0)))
+        if state.attempt_number < services.attempts:
+            log.warning("%s: %s; trying again in %.0f s", url.rpartition("/")[2], error, seconds)
+        return seconds
+
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(BadReplyError),
+        wait=wait_seconds,
+        stop=tenacity.stop_after_attempt(services.attempts),
+        reraise=True,
+    )
+    def attempt() -> Parsed:
+        if last_request.exists():
+            time.sleep(
+                min(services.pause_seconds, max(0, last_request.stat().st_mtime + services.pause_seconds - time.time()))
+            )
+        with tempfile.TemporaryDirectory() as folder:
+            reply = Path(folder) / "reply"
+            try:
+                _save_reply(url, query, reply, services.pause_seconds)
+            except requests.RequestException as error:
+                raise BadReplyError(f"no complete reply ({type(error).__name__})") from error
+            finally:
+                last_request.touch()
+            try:
+                return parse(reply)
+            except InputError as error:
+                raise BadReplyError(str(error).replace(str(reply), "the reply").split(". ")[0]) from error
+
+    # The lock makes the pace, and the silence after a 429, hold for all of a project's processes.
+    with FileLock(last_request.with_suffix(".lock")):
+        try:
+            return attempt()
+        except BadReplyError as error:
+            raise InputError(
+                f"{url}: {error}, after {services.attempts} attempts. Check the connection and run again later: "
+                "finished downloads are kept."
+            ) from None

@@ -1,0 +1,111 @@
+"""Predictor fields as one wide float32 table, with a catalogue that says what each column is."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from atmos_dagster.errors import InputError
+from atmos_dagster.tables import read_notes, read_table, write_table
+
+EARTH_RADIUS_KM = 6371.0
+MAX_COLUMNS = 20_000
+CATALOGUE_KEYS = ["column", "field", "units", "level_hpa", "place", "latitude", "longitude"]
+
+
+def east_of(longitude: np.ndarray, origin: float) -> np.ndarray:
+    """Degrees east of `origin`, from -180 up to 180."""
+    return (longitude - origin + 180) % 360 - 180
+
+
+def distance_km(latitude: np.ndarray, longitude: np.ndarray, to_latitude: float, to_longitude: float) -> np.ndarray:
+    lat, to_lat, dlon = np.radians(latitude), np.radians(to_latitude), np.radians(longitude - to_longitude)
+    cosine = np.sin(lat) * np.sin(to_lat) + np.cos(lat) * np.cos(to_lat) * np.cos(dlon)
+    return EARTH_RADIUS_KM * np.arccos(np.clip(cosine, -1, 1))
+
+
+def plain_name(text: str) -> str:
+    """Text from a user's file as a name that SQL needs no quotes for."""
+    return re.sub(r"[^a-z0-9]+", "_", text.lower()).strip("_") or "x"
+
+
+def unit_spelling(units: str) -> str:
+    """`m s**-1` and `M s-1` are both `ms-1`."""
+    return re.sub(r"[\s*^°_]", "", units.lower())
+
+
+def place_name(latitude: float, longitude: float) -> str:
+    """42.5, -72.5 is `42p5n_72p5w`."""
+    north, east = round(latitude, 3), round(longitude, 3)
+    return f"{abs(north):g}{'ns'[north < 0]}_{abs(east):g}{'ew'[east < 0]}".replace(".", "p")
+
+
+@dataclass(frozen=True)
+class Fields:
+    """`values` has a row for each time (UTC) and a column for each row of `catalogue`."""
+
+    values: pd.DataFrame
+    catalogue: pd.DataFrame
+    simulated: bool = False
+
+    def save(self, path: Path) -> Path:
+        table = pd.concat([pd.DataFrame({"time": self.values.index}), self.values.reset_index(drop=True)], axis=1)
+        return write_table(path, table, catalogue=self.catalogue.to_dict("list"), simulated=self.simulated)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        notes = read_notes(path)
+        return cls(read_table(path).set_index("time"), pd.DataFrame(notes["catalogue"]), notes["simulated"])
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(pd.DataFrame(index=pd.DatetimeIndex([], name="time")), pd.DataFrame(columns=CATALOGUE_KEYS))
+
+
+def merge_catalogues(catalogues: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """Every column once. The keys name where each catalogue came from, for messages."""
+    every = pd.concat([each.assign(origin=origin) for origin, each in catalogues.items() if len(each)])
+    variants = every.assign(spelling=every["units"].map(unit_spelling)).drop_duplicates(["field", "spelling"])
+    for field, rows in variants[variants.duplicated("field", keep=False)].groupby("field"):
+        first, second = rows.iloc[0], rows.iloc[1]
+        raise InputError(
+            f"{field} is in {first['units']!r} in {first['origin']} but in {second['units']!r} in "
+            f"{second['origin']}. Convert the files to one unit."
+        )
+    merged = every.drop_duplicates("column")[CATALOGUE_KEYS].reset_index(drop=True)
+    if len(merged) > MAX_COLUMNS:
+        raise InputError(
+            f"{next(iter(catalogues))}: the predictors make {len(merged):,} columns, above the limit of "
+            f"{MAX_COLUMNS:,}. Choose fewer with `variables`, `levels_hpa` or `box` in atmos.toml."
+        )
+    return merged
+
+
+def merge(parts: dict[str, Fields]) -> Fields:
+    """Join parts by time stamp and column. Where two overlap they must agree."""
+    parts = {origin: part for origin, part in parts.items() if part.values.size}
+    if not parts:
+        return Fields.empty()
+    catalogue = merge_catalogues({origin: part.catalogue for origin, part in parts.items()})
+    columns = pd.Index(catalogue["column"].to_list())
+    times = pd.DatetimeIndex(np.unique(np.concatenate([part.values.index for part in parts.values()])), name="time")
+    values = np.full((len(times), len(columns)), np.nan, np.float32)
+    for origin, part in parts.items():
+        cells = np.ix_(times.get_indexer(part.values.index), columns.get_indexer(part.values.columns))
+        earlier, new = values[cells], part.values.to_numpy()
+        if not np.isnan(earlier).all():
+            # Two packings of the same data differ a little.
+            slack = 0.02 * part.values.std(ddof=0).to_numpy() + 1e-4 * np.abs(new)
+            for row, column in np.argwhere(np.abs(earlier - new) > slack)[:1]:
+                raise InputError(
+                    f"{origin} and another predictor file give different values of "
+                    f"{part.values.columns[column]} at {part.values.index[row]}. Leave one of them out of "
+                    "`predictors`, or rename the variable in one."
+                )
+            new = np.where(np.isnan(earlier), new, earlier)
+        values[cells] = new
+    simulated = any(part.simulated for part in parts.values())
+    return Fields(pd.DataFrame(values, times, columns, copy=False), catalogue, simulated)

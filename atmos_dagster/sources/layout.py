@@ -1,0 +1,163 @@
+"""Where a netCDF file keeps its times, levels and places, and which of them a site needs."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from atmos_dagster.config import Region
+from atmos_dagster.errors import InputError
+from atmos_dagster.sources.fields import distance_km, east_of, place_name, plain_name
+
+SPACING_DEGREES = 2.5
+MAX_DISTANCE_KM = 500
+USUAL_LEVELS_HPA = (300, 500, 700, 850, 1000)
+MOST_LEVELS_READ_WHOLE = 6
+HPA_PER_UNIT = {"hpa": 1, "mb": 1, "mbar": 1, "millibar": 1, "millibars": 1, "pa": 0.01}
+
+
+@contextmanager
+def open_netcdf(path: Path) -> Iterator[xr.Dataset]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", xr.SerializationWarning)  # PSL's packed files have two fill values
+        try:
+            with xr.open_dataset(
+                path, engine="netcdf4", decode_times=False, decode_timedelta=False, cache=False
+            ) as dataset:
+                yield dataset
+        except (OSError, RuntimeError) as error:
+            raise InputError(
+                f"{path} cannot be read as netCDF ({getattr(error, 'strerror', error)}). It may be cut off, or "
+                "be a zip, GRIB or error page under another name: fetch or convert it again."
+            ) from None
+
+
+def _find(dataset: xr.Dataset, names: tuple[str, ...], standard_name: str, path: Path) -> xr.DataArray:
+    by_name = {str(name).lower(): name for name in dataset.variables}
+    found = [by_name[name] for name in names if name in by_name]
+    found += [name for name, each in dataset.variables.items() if each.attrs.get("standard_name") == standard_name]
+    if not found:
+        raise InputError(f"{path} has no {standard_name} coordinate. Name it {' or '.join(names)}.")
+    return dataset[found[0]]
+
+
+def time_axis(dataset: xr.Dataset, path: Path) -> xr.DataArray:
+    return _find(dataset, ("valid_time", "time"), "time", path)
+
+
+def decode_times(numbers: np.ndarray, axis: xr.DataArray, path: Path) -> pd.DatetimeIndex:
+    """Stamps in UTC, to the minute; NaT where the file masks one."""
+    numbers = np.atleast_1d(numbers)
+    known = np.abs(numbers) < 9e18
+    attrs = {key: axis.attrs[key] for key in ("units", "calendar") if key in axis.attrs}
+    stamps = np.full(len(numbers), np.datetime64("NaT"), "datetime64[us]")
+    try:
+        decoded = xr.decode_cf(xr.Dataset({"stamp": ("row", numbers[known], attrs)}))["stamp"].to_numpy()
+    except (ValueError, OverflowError):
+        decoded = numbers
+    if decoded.dtype.kind != "M":
+        raise InputError(
+            f"{path}: the times ({attrs or 'no units'}) are not dates of the real calendar. Give them CF units "
+            'such as "hours since 1900-01-01" and the standard calendar.'
+        )
+    stamps[known] = decoded
+    return pd.DatetimeIndex(stamps, name="time").round("min")
+
+
+@dataclass(frozen=True)
+class Places:
+    """The chosen points. `index` has each one's position along each horizontal dimension."""
+
+    index: dict[str, np.ndarray]
+    latitude: np.ndarray
+    longitude: np.ndarray
+    names: list[str]
+
+
+def box_positions(offsets_degrees: np.ndarray, count: int) -> np.ndarray:
+    """Up to `count` evenly spaced positions around offset zero, ascending, about 2.5 degrees apart."""
+    offsets, order = np.unique(offsets_degrees.round(4), return_index=True)
+    if len(order) <= count:
+        return order
+    wanted_stride = round(SPACING_DEGREES / float(np.median(np.diff(offsets))))
+    stride = max(1, min(wanted_stride, (len(order) - 1) // max(count - 1, 1)))
+    thinned = np.arange(np.abs(offsets).argmin() % stride, len(order), stride)
+    return order[np.sort(thinned[np.argsort(np.abs(offsets[thinned]), kind="stable")[:count]])]
+
+
+def _station_names(dataset: xr.Dataset, dimension: str, rows: np.ndarray) -> list[str] | None:
+    ids = [each for each in dataset.variables.values() if each.attrs.get("cf_role") == "timeseries_id"]
+    if not ids or ids[0].dims != (dimension,):
+        return None
+    names = [
+        plain_name(each.decode(errors="replace") if isinstance(each, bytes) else str(each))
+        for each in ids[0].values[rows]
+    ]
+    return names if len(set(names)) == len(names) else None
+
+
+def choose_places(dataset: xr.Dataset, region: Region, path: Path) -> Places:
+    lat, lon = (
+        _find(dataset, ("lat", "latitude"), "latitude", path),
+        _find(dataset, ("lon", "longitude"), "longitude", path),
+    )
+    if lat.ndim > 1 or lon.ndim > 1:
+        raise InputError(f"{path} is on a curved or projected grid. Regrid it to latitude and longitude.")
+    latitude, longitude = np.atleast_1d(lat).astype(float), east_of(np.atleast_1d(lon).astype(float), 0)
+    names = None
+    if lat.dims == lon.dims:
+        away_km = distance_km(latitude, longitude, region.latitude, region.longitude)
+        nearest = np.argsort(away_km, kind="stable")[: region.box[0] * region.box[1]]
+        rows = columns = np.sort(nearest[np.isfinite(away_km[nearest])])
+        names = _station_names(dataset, str(lat.dims[0]), rows) if lat.dims else None
+    else:
+        rows, columns = (
+            each.ravel()
+            for each in np.meshgrid(
+                box_positions(latitude - region.latitude, region.box[1]),
+                box_positions(east_of(longitude, region.longitude), region.box[0]),
+                indexing="ij",
+            )
+        )
+    latitude, longitude = latitude[rows].round(4), longitude[columns].round(4)
+    nearest_km = distance_km(latitude, longitude, region.latitude, region.longitude).min(initial=np.inf)
+    if nearest_km > MAX_DISTANCE_KM:
+        raise InputError(
+            f"{path}: its nearest point is {nearest_km:,.0f} km from the site ({region.latitude}, "
+            f"{region.longitude}). Check the site's coordinates (west and south are negative), or use files "
+            "that cover it."
+        )
+    index = {str(dim): rows for dim in lat.dims} | {str(dim): columns for dim in lon.dims}
+    names = names or [place_name(*point) for point in zip(latitude.tolist(), longitude.tolist(), strict=True)]
+    return Places(index, latitude, longitude, names)
+
+
+def levels_hpa(coordinate: xr.DataArray) -> np.ndarray | None:
+    """The coordinate in hPa, or None if it is not a pressure."""
+    factor = HPA_PER_UNIT.get(str(coordinate.attrs.get("units", "")).lower())
+    if (
+        factor is None
+        and "units" not in coordinate.attrs
+        and str(coordinate.name).lower() in ("level", "pressure_level")
+    ):
+        factor = 1
+    return None if factor is None else np.atleast_1d(coordinate).astype(float) * factor
+
+
+def choose_levels(levels: np.ndarray, region: Region, what: str) -> list[int]:
+    if region.levels_hpa:
+        absent = [level for level in region.levels_hpa if not np.isclose(levels, level).any()]
+        if absent and len(levels) > 1:
+            raise InputError(
+                f"{what} has no level {absent[0]} hPa. "
+                f"Choose `levels_hpa` from {', '.join(f'{each:g}' for each in levels)}."
+            )
+        return np.flatnonzero(np.isin(levels.round(), region.levels_hpa)).tolist()
+    if len(levels) <= MOST_LEVELS_READ_WHOLE:
+        return list(range(len(levels)))
+    return sorted({int(np.abs(levels - level).argmin()) for level in USUAL_LEVELS_HPA})

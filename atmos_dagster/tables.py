@@ -1,0 +1,32 @@
+"""Parquet files that carry notes, such as what their columns mean, in their metadata."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from atmos_dagster.files import atomic
+
+NOTES_KEY = b"atmos"
+
+
+def write_table(path: Path, table: pd.DataFrame | pa.Table, **notes: Any) -> Path:
+    arrow = table if isinstance(table, pa.Table) else pa.Table.from_pandas(table, preserve_index=False, nthreads=1)
+    arrow = arrow.replace_schema_metadata({NOTES_KEY: json.dumps(notes)})
+    text_columns = [field.name for field in arrow.schema if pa.types.is_large_string(field.type)]
+    with atomic(path) as temporary:
+        # Dictionaries and statistics cost more than they save on thousands of float columns.
+        pq.write_table(arrow, temporary, use_dictionary=text_columns, write_statistics=False)
+    return path
+
+
+def read_table(path: Path, columns: list[str] | None = None) -> pd.DataFrame:
+    with pq.ParquetFile(path) as file:
+        return file.read(columns).to_pandas()
+
+
+def read_notes(path: Path) -> dict[str, Any]:
+    return json.loads(pq.read_schema(path).metadata[NOTES_KEY])

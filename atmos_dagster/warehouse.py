@@ -1,0 +1,44 @@
+"""Every table of a project as a DuckDB view. The database is in memory, so no process waits for another."""
+
+import glob
+from pathlib import Path
+
+import duckdb
+
+from atmos_dagster.config import Project, identifier
+from atmos_dagster.precip.site import SitePipeline
+
+ACROSS_SITES = ("predictions", "scores")
+
+
+def _tables(project: Project) -> dict[str, list[Path]]:
+    tables: dict[str, list[Path]] = {}
+    for name in project.precip:
+        pipeline = SitePipeline(project, name)
+        files = {kind: sorted((pipeline.folder / kind).glob("*.parquet")) for kind in ("fields", "truth")}
+        files |= {kind: [pipeline.folder / f"{kind}.parquet"] for kind in ("columns", "features", "inputs", "scores")}
+        files["predictions"] = [pipeline.report_folder / "predictions.parquet"]
+        tables |= {f"{identifier(name)}_{kind}": each for kind, each in files.items() if each and each[0].exists()}
+    return tables
+
+
+def connect(project: Project, query: str = "") -> duckdb.DuckDBPyConnection:
+    """Views are `SITE_TABLE`, and `predictions` and `scores` for all sites.
+
+    Binding a wide table takes time, so if `query` names some views, only those are made.
+    """
+    tables, text = _tables(project), query.lower()
+    named = {
+        view for view in tables if view in text or any(kind in text and view.endswith(kind) for kind in ACROSS_SITES)
+    }
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False})
+    connection.execute("SET TimeZone = 'UTC'")
+    for view in named or tables:
+        connection.read_parquet([glob.escape(str(file)) for file in tables[view]], union_by_name=True).create_view(view)
+    for kind in ACROSS_SITES:
+        # Site names hold only letters, digits, _ and -, so they are safe in SQL.
+        views = {name: view for name in project.precip if (view := f"{identifier(name)}_{kind}") in (named or tables)}
+        if views:
+            parts = (f"SELECT '{name}' AS site, * FROM {view}" for name, view in views.items())
+            connection.execute(f"CREATE VIEW {kind} AS {' UNION ALL BY NAME '.join(parts)}")
+    return connection
