@@ -16,7 +16,11 @@ telemetry:
   enabled: false
 nux:
   enabled: false
+compute_logs:  # capturing the terminal would start two more processes for each run
+  module: dagster._core.storage.noop_compute_log_manager
+  class: NoOpComputeLogManager
 python_logs:
+  python_log_level: INFO
   managed_python_loggers: [atmos_dagster]
 """
 
@@ -41,6 +45,7 @@ def become_ui(project: Project, port: int) -> NoReturn:
     environment = os.environ | {
         "ATMOS_PROJECT": str(project.folder),
         "DAGSTER_HOME": str(dagster_home(project)),
+        "DAGSTER_DISABLE_TELEMETRY": "1",  # Dagster misses its settings file if the path has brackets
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}",
         "PYTHONWARNINGS": "ignore",
     }

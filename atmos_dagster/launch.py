@@ -1,18 +1,22 @@
 """Run a site's stale assets through Dagster, in this process and on the project's instance."""
 
-import logging
-
 import dagster as dg
 from filelock import FileLock
 
 from atmos_dagster.assets.steps import asset_key
+from atmos_dagster.config import Project
 from atmos_dagster.definitions import build_defs, job_name
 from atmos_dagster.errors import InputError
 from atmos_dagster.instance import dagster_home
 from atmos_dagster.pipeline import Pipeline
 
 SITE_TAG = "atmos/command_line_site"
-QUIET = {"loggers": {"console": {"config": {"log_level": logging.getLevelName(logging.CRITICAL)}}}}
+QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+def open_instance(project: Project) -> dg.DagsterInstance:
+    # Dagster reads the path of its settings file as a glob, and misses the file if the path has brackets.
+    return dg.DagsterInstance.local_temp(str(dagster_home(project)), {"telemetry": {"enabled": False}})
 
 
 def _close_dead_runs(instance: dg.DagsterInstance, site: str) -> None:
@@ -36,7 +40,7 @@ def materialize(pipeline: Pipeline, stale: dict[str, list[int]]) -> None:
     job = build_defs(alone).resolve_job_def(job_name(pipeline.name))
     with (
         FileLock(pipeline.folder / "command.lock"),
-        dg.DagsterInstance.from_config(str(dagster_home(project))) as instance,
+        open_instance(project) as instance,
     ):
         _close_dead_runs(instance, pipeline.name)
         try:
@@ -46,6 +50,11 @@ def materialize(pipeline: Pipeline, stale: dict[str, list[int]]) -> None:
         except dg.DagsterExecutionInterruptedError:
             raise KeyboardInterrupt from None
         except dg.DagsterError:
+            # Dagster stops at the first check that blocks, but users want to hear of every fault at once.
+            still_stale = pipeline.stale()
+            for name in still_stale:
+                if (step := pipeline.steps[name]).blocking and step.checks not in still_stale:
+                    pipeline.run(name)
             if errors := pipeline.problems()[0]:
                 raise InputError("\n".join(errors)) from None
             raise

@@ -145,7 +145,7 @@ class Pipeline:
     def run(self, name: str, years: list[int] | None = None) -> list[Stamp]:
         """Bring one step up to date, for the given years or all, and return its stamps."""
         step, started, failure = self.steps[name], time.monotonic(), self.folder / "failures" / f"{name}.json"
-        log.debug("%s: %s", self.name, name)
+        log.info("%s: %s started", self.name, name, extra={"under_way": True})
         with self.lock():
             upstream = self._upstream(step)
             stamps, redone = [], 0

@@ -21,14 +21,14 @@ err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr
 
 
 class _Progress(logging.Handler):
-    """Debug records name the step under way; the others are printed."""
+    """The step under way is shown beside the spinner; other records are printed."""
 
     def __init__(self, spinner: Status) -> None:
         super().__init__()
         self.spinner = spinner
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno == logging.DEBUG:
+        if getattr(record, "under_way", False):
             self.spinner.update(Text(record.getMessage()))
         else:
             out.print(record.getMessage(), style="yellow" if record.levelno > logging.INFO else None)
@@ -40,7 +40,7 @@ def progress() -> Iterator[None]:
     with out.status("starting") as spinner:
         handler = _Progress(spinner)
         logger.addHandler(handler)
-        logger.setLevel(logging.DEBUG)
+        logger.setLevel(logging.INFO)
         try:
             yield
         finally:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
+from atmos_dagster.errors import InputError
 from atmos_dagster.learn import networks
 from atmos_dagster.learn.base import Learner, occurrence_columns
 from atmos_dagster.learn.folds import Folds
@@ -62,13 +63,13 @@ class MLP(Learner):
     def _keep(
         self, plan: networks.Plan, trained: networks.Trained, centre: np.ndarray, scale: np.ndarray
     ) -> np.ndarray:
-        validation_loss = np.nan_to_num(trained.validation_loss, nan=np.inf)
+        validation_loss = trained.validation_loss
+        if not np.isfinite([trained.training_loss, validation_loss]).all():
+            raise InputError(f"The MLP diverged at a learning rate of {self.learning_rate:g}. Lower `learning_rate`.")
         best_epoch = trained.best_epoch[None]
         losses = [
             np.take_along_axis(each, best_epoch, 0)[0].mean(axis=1) for each in (trained.training_loss, validation_loss)
         ]
-        if not np.isfinite(losses).any(axis=1).all():
-            raise FloatingPointError("every network diverged; lower learning_rate")
         chosen = int(losses[1].argmin())
         self.notes_["structure"] = list(plan.structures[chosen])
         self.notes_["search"] = [

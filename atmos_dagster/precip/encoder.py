@@ -63,10 +63,13 @@ class Encoder(Stored):
     def fit(self, fields: Fields) -> Self:
         """Learn scales and components from `fields`, which must hold training times only."""
         self.notes_ = {"catalogue": fields.catalogue.to_dict("list")}
-        self.__dict__.pop("catalogue", None), self.__dict__.pop("_fields", None)
+        for cached in ("catalogue", "_fields"):
+            vars(self).pop(cached, None)
         present = fields.values.dropna(how="all")
         sample = present.iloc[np.sort(np.random.default_rng(0).permutation(len(present))[:ROWS_FOR_COMPONENTS])]
         used = (sample.notna().mean() >= MIN_SHARE_OF_TIMES) & (sample.max() > sample.min())
+        if not used.any():
+            raise InputError("No predictor varies during the training period. Check `predictors` and `test_from`.")
         self.notes_["used"] = used.tolist()
         self.arrays_ = {
             "mean": sample.mean().fillna(0).to_numpy(np.float32),
@@ -174,7 +177,7 @@ class Encoder(Stored):
         if not self.plain:
             previous = times.get_indexer(times - pd.Timedelta(hours=self.previous_hours))
             change = np.where(previous[:, None] < 0, 0, inputs - inputs[previous])
-            year, day = 2 * np.pi * times.dayofyear / 365.25, 2 * np.pi * times.hour / 24
+            year, day = 2 * np.pi * times.day_of_year / 365.25, 2 * np.pi * times.hour / 24
             clock = np.column_stack([2 * wave(angle) for angle in (year, day) for wave in (np.sin, np.cos)])
             inputs = np.concatenate([inputs, change, clock], axis=1, dtype=np.float32)
         return pd.DataFrame(inputs, times, copy=False).add_prefix("x")

@@ -37,7 +37,8 @@ def draw_lines(
     axes.set(xlabel=x_label, ylabel=y_label)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if len(lines) > 1:
-        axes.legend(fontsize=8, frameon=False)
+        beside = {"loc": "center left", "bbox_to_anchor": (1, 0.5)} if len(lines) > 3 else {}
+        axes.legend(fontsize=8, frameon=False, **beside)
 
 
 def line_chart(**chart: Any) -> str:

@@ -49,7 +49,7 @@ class Atmosphere:
         self._amplitudes = {system: _amplitudes(system, days) for system in (FLOW, MOISTURE)}
         self._days = days
         self._sine = np.sin(np.radians(latitudes))[:, None]
-        self._summer = -np.cos(2 * np.pi * (times.dayofyear.to_numpy() - 20) / 365.25)[:, None, None] * self._sine
+        self._summer = -np.cos(2 * np.pi * (times.day_of_year.to_numpy() - 20) / 365.25)[:, None, None] * self._sine
 
     def _pattern(self, system: int, gain: np.ndarray | complex = 1, level_hpa: float = 700) -> np.ndarray:
         """A sum of waves with about unit variance. Troughs lean west with height."""

@@ -19,7 +19,7 @@ HEAD_LINES = 300
 SEPARATORS = (";", "\t", "|", ",", " ")  # commas and spaces also turn up inside cells, so they come last
 VALUE = re.compile(r"[-+.]?\d|[A-Za-z]{3,9}[.,]? ?\d\d?\b.*\d\d")
 # A date in any spelling has a year in it, or three short numbers.
-DATED = re.compile(r"(?<![\d.,])(1[789]|20|21)\d\d(\d{4,10})?(?!\d)|\d{1,2}[-/.]\w{1,9}[-/.]\d\d(?!\d)")
+DATED = re.compile(r"(?<![\d.,])(1[789]|20|21)\d\d(\d{4,10})?(?!\d)|\d{1,2}[-/.]\w{1,9}[-/.]\d\d(\d\d)?(?!\d)")
 
 
 def read_gauge_text(path: Path) -> str:
@@ -54,7 +54,7 @@ def _header_rows(head: list[str], separator: str) -> dict[int, list[str]]:
     tables = [
         (names, dated)
         for (is_names, names), (_, body) in itertools.pairwise(runs)
-        if is_names and (dated := [at for at in body if DATED.search(head[at])])
+        if is_names and (dated := [at for at in body if any(map(DATED.search, rows[at]))])
     ]
     for names, dated in tables:
         if 2 * len(dated) > max(len(each) for _, each in tables):

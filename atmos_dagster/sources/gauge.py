@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from atmos_dagster.config import GaugeSettings, parse_day_ends
@@ -32,9 +31,7 @@ def _daily_ends(readings: Readings, settings: GaugeSettings, path: Path) -> pd.S
     stated = (
         pd.Series(pd.NaT, readings.stamp.index, "timedelta64[us]") if readings.read_at is None else readings.read_at
     )
-    in_order = stated.iloc[np.argsort(readings.stamp.to_numpy(), kind="stable")]
-    between_equals = in_order.ffill().where(in_order.ffill() == in_order.bfill())
-    stated = between_equals.iloc[np.argsort(np.argsort(readings.stamp.to_numpy(), kind="stable"))]
+    stated = stated.ffill().where(stated.ffill() == stated.bfill())  # a blank between two equal hours is that hour
     if settings.day_ends:
         stated = stated.fillna(parse_day_ends(settings.day_ends))
     if stated.isna().all():
@@ -44,7 +41,7 @@ def _daily_ends(readings: Readings, settings: GaugeSettings, path: Path) -> pd.S
             "day_ends",
             "When does the value dated D end (07:00, 24:00, 09:00 next day)?",
         )
-    return readings.stamp + stated.to_numpy()
+    return readings.stamp + stated
 
 
 def _to_utc(local: pd.Series, zone: str, daily: bool, path: Path) -> pd.Series:
@@ -73,7 +70,7 @@ def _records(ends: pd.Series, amount_mm: pd.Series, daily: bool, path: Path) -> 
     records = records.drop_duplicates("end").reset_index(drop=True)
     step = DAY if daily else usual_step(records["end"])
     gaps = records["end"].diff().dropna()
-    if gaps.min() > DAY or (gaps == step).mean() < 0.2 or DAY % step:
+    if DAY % step or ((gaps - step).abs() <= step / 8).mean() < 0.2:
         raise InputError(
             f"{path}: its times have no regular step that divides a day "
             f"(the commonest is {usual_step(records['end'])}). "
@@ -94,14 +91,14 @@ def read_gauge(path: Path, settings: GaugeSettings, longitude: float = 0.0) -> G
         readings = table.read_readings(read_cells(text, path), settings, path)
     hours_west = -round(((longitude + 180) % 360 - 180) / 15)
     zone = settings.timezone or ("UTC" if readings.read_at is None else f"Etc/GMT{hours_west:+d}")
-    daily = bool((readings.stamp == readings.stamp.dt.normalize()).all())
+    daily = readings.is_daily
     if daily:
-        ends = _to_utc(_daily_ends(readings, settings, path), zone, daily, path)
+        ends, needs_zone = _to_utc(_daily_ends(readings, settings, path), zone, daily, path), True
+        if settings.timezone is None and readings.utc_offset is not None:
+            ends -= readings.utc_offset.fillna(0 * DAY)
     else:
-        assert readings.utc_offset is not None  # GHCN files are daily
         ends = readings.stamp - readings.utc_offset
-        if ends.notna().all():
-            zone = None  # type: ignore[assignment]
-        else:
+        if needs_zone := bool(ends.isna().any()):
             ends = ends.fillna(_to_utc(readings.stamp[ends.isna()], zone, daily, path))
-    return Gauge(_records(ends, readings.amount_mm, daily, path), zone, text.startswith(SIMULATED_TITLE))
+    records = _records(ends, readings.amount_mm, daily, path)
+    return Gauge(records, zone if needs_zone else None, text.startswith(SIMULATED_TITLE))

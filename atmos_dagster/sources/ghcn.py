@@ -1,6 +1,5 @@
-"""GHCN-Daily: `.dly` files, by-station CSV with or without its header, and downloads by station id."""
+"""GHCN-Daily: `.dly` files, NCEI's CSV layouts, and downloads by station id."""
 
-import io
 import re
 from pathlib import Path
 
@@ -10,19 +9,22 @@ import pandas as pd
 from atmos_dagster.config import GaugeSettings, Services
 from atmos_dagster.errors import InputError
 from atmos_dagster.files import atomic
-from atmos_dagster.sources.cells import read_gauge_text
+from atmos_dagster.sources.cells import read_cells, read_gauge_text
 from atmos_dagster.sources.download import fetch
 from atmos_dagster.sources.readings import Readings
+from atmos_dagster.sources.table import MM_PER_UNIT, resolve_unit
 
-COLUMNS = ["id", "date", "element", "value", "m_flag", "q_flag", "s_flag", "obs_time"]
+COLUMNS = ["id", "date", "element", "data_value", "m_flag", "q_flag", "s_flag", "obs_time"]
 ELEMENTS = ("PRCP", "MDPR", "DAPR")
 MISSING = -9999
+HEAD_CHARACTERS = 5000
+NAMES = re.compile(r"\b(data[_ ]value|prcp_attributes)\b", re.IGNORECASE)
 DLY_LINE = re.compile(r"^[A-Z0-9_-]{11}\d{6}[A-Z0-9]{4}[ \d-]{4}\d", re.MULTILINE)
 CSV_LINE = re.compile(r'^"?[A-Z0-9_-]{11}"?([,;\t]) ?"?[\d./-]{8,10}"?\1 ?"?[A-Z][A-Z0-9]{3}"?\1', re.MULTILINE)
 
 
 def is_ghcn(text: str) -> bool:
-    return bool(DLY_LINE.search(text[:5000]) or CSV_LINE.search(text[:5000]))
+    return any(pattern.search(text[:HEAD_CHARACTERS]) for pattern in (DLY_LINE, CSV_LINE, NAMES))
 
 
 def _dly_rows(text: str, path: Path) -> pd.DataFrame:
@@ -35,39 +37,62 @@ def _dly_rows(text: str, path: Path) -> pd.DataFrame:
         for day in range(31):
             cell = line[21 + 8 * day : 29 + 8 * day].ljust(8)
             if cell[:5] != str(MISSING):
-                rows.append((number, line[:11], f"{line[11:17]}{day + 1:02}", line[17:21], cell[:5], *cell[5:], ""))
+                rows.append(
+                    (
+                        number,
+                        line[:11],
+                        f"{line[11:17]}{day + 1:02}",
+                        line[17:21],
+                        cell[:5].strip(),
+                        *map(str.strip, cell[5:]),
+                        "",
+                    )
+                )
     return pd.DataFrame(rows, columns=["line", *COLUMNS], dtype=str).set_index("line")
 
 
-def _csv_rows(text: str, separator: str, path: Path) -> pd.DataFrame:
-    try:
-        rows = pd.read_csv(
-            io.StringIO(text), sep=separator, header=None, names=COLUMNS, usecols=range(len(COLUMNS)), dtype=str,
-            na_filter=False, skip_blank_lines=False, skipinitialspace=True, index_col=False,
-        )  # fmt: skip
-    except ValueError:
-        raise InputError(f"{path} lacks some of GHCN's eight columns. Download the file again.") from None
-    rows.index += 1
-    return rows[rows["element"].isin(ELEMENTS)].fillna("")
+def _named_cells(text: str, path: Path) -> pd.DataFrame:
+    if not NAMES.search(text[:HEAD_CHARACTERS]):
+        line = CSV_LINE.search(text[:HEAD_CHARACTERS])
+        text = f"{(line[1] if line else ',').join(COLUMNS)}\n{text}"
+        cells = read_cells(text, path)
+        return cells.set_axis(cells.index - 1)
+    return read_cells(text, path).rename(columns=lambda name: name.lower().replace(" ", "_"))
 
 
-def _rows(text: str, path: Path) -> pd.DataFrame:
-    csv_line = CSV_LINE.search(text[:5000])
-    rows = _csv_rows(text, csv_line[1], path) if csv_line else _dly_rows(text, path)
-    rows = rows.apply(lambda column: column.str.strip())
+def _rows_of_wide_table(cells: pd.DataFrame, settings: GaugeSettings, path: Path) -> pd.DataFrame:
+    """NCEI's other layout has a column for each element and one for its flags. Its unit depends on the order."""
+    tenths_per_unit = 10 * MM_PER_UNIT[resolve_unit("PRCP", settings, path)]
+    parts = []
+    for element in (each for each in ELEMENTS if each.lower() in cells):
+        flags = cells.get(f"{element.lower()}_attributes", pd.Series("", cells.index)).str.split(",", expand=True)
+        part = flags.reindex(columns=range(4)).astype(str).fillna("").set_axis(COLUMNS[4:], axis=1)
+        part = part.assign(id=cells.get("station", ""), date=cells.get("date", ""), element=element)
+        scale = 1 if element == "DAPR" else tenths_per_unit
+        parts.append(part.assign(data_value=cells[element.lower()], scale=scale))
+    return pd.concat(parts)
+
+
+def _rows(text: str, settings: GaugeSettings, path: Path) -> pd.DataFrame:
+    rows = _dly_rows(text, path) if DLY_LINE.search(text[:HEAD_CHARACTERS]) else _named_cells(text, path)
+    if {"prcp", "prcp_attributes"} <= set(rows):
+        rows = _rows_of_wide_table(rows, settings, path)
+    for name in [name for name in COLUMNS if name not in rows][:1]:
+        raise InputError(f"{path} lacks GHCN's column {name.upper()}. Download the file again.")
+    rows = rows.assign(element=rows["element"].str.upper())
+    rows = rows[rows["element"].isin(ELEMENTS) & ~rows["data_value"].isin(["", str(MISSING)])]
     if not rows["element"].eq("PRCP").any():
         raise InputError(f"{path} holds no PRCP values. Choose a station that measures precipitation.")
     if rows["id"].nunique() > 1:
         raise InputError(f"{path} holds {rows['id'].nunique()} stations. Keep the rows of one.")
+    value = pd.to_numeric(rows["data_value"], errors="coerce").astype(float)
     rows = rows.assign(
-        date=pd.to_datetime(rows["date"], format="ISO8601", errors="coerce"),
-        value=pd.to_numeric(rows["value"], errors="coerce").astype(float),
+        date=pd.to_datetime(rows["date"], format="ISO8601", errors="coerce"), value=value * rows.get("scale", 1)
     )
-    for line in rows.index[rows["date"].isna() | (rows["value"] % 1 != 0)][:1]:
-        raise InputError(
-            f"{path}, line {line}: GHCN has a date like 20240131 and a whole number there. Download the file again."
-        )
-    return rows[rows["value"] != MISSING]
+    # By-station files hold whole tenths of a millimetre, so a fraction means that someone has converted them.
+    for line in rows.index[rows["date"].isna() | ~np.isfinite(value) | ((value % 1 != 0) & ("scale" not in rows))][:1]:
+        raise InputError(f"{path}, line {line}: its date or value is not as GHCN writes it. Download the file again.")
+    return rows
 
 
 def _days_inside_totals(rows: pd.DataFrame) -> np.ndarray:
@@ -81,8 +106,8 @@ def _days_inside_totals(rows: pd.DataFrame) -> np.ndarray:
 
 
 def read_readings(text: str, settings: GaugeSettings, path: Path) -> Readings:
-    rows = _rows(text, path)
-    days = rows[rows["element"] == "PRCP"]
+    rows = _rows(text, settings, path)
+    days = rows[rows["element"] == "PRCP"].sort_values("date", kind="stable")
     unknown = (days["q_flag"] != "") | days["date"].isin(_days_inside_totals(rows))
     presumed = days["m_flag"] == "P"
     if settings.presumed_zero == "dry":

@@ -21,6 +21,15 @@ MOST_LEVELS_READ_WHOLE = 6
 HPA_PER_UNIT = {"hpa": 1, "mb": 1, "mbar": 1, "millibar": 1, "millibars": 1, "pa": 0.01}
 
 
+def _require_whole(dataset: xr.Dataset, path: Path) -> None:
+    """The library reads the missing end of a netCDF3 file as zeros, without complaint."""
+    with path.open("rb") as file:
+        is_netcdf3 = file.read(3) == b"CDF"
+    data_bytes = sum(each.size * np.dtype(each.encoding["dtype"]).itemsize for each in dataset.variables.values())
+    if is_netcdf3 and path.stat().st_size < data_bytes:
+        raise OSError("it is shorter than its header says")
+
+
 @contextmanager
 def open_netcdf(path: Path) -> Iterator[xr.Dataset]:
     with warnings.catch_warnings():
@@ -29,10 +38,11 @@ def open_netcdf(path: Path) -> Iterator[xr.Dataset]:
             with xr.open_dataset(
                 path, engine="netcdf4", decode_times=False, decode_timedelta=False, cache=False
             ) as dataset:
+                _require_whole(dataset, path)
                 yield dataset
         except (OSError, RuntimeError) as error:
             raise InputError(
-                f"{path} cannot be read as netCDF ({getattr(error, 'strerror', error)}). It may be cut off, or "
+                f"{path} cannot be read as netCDF ({getattr(error, 'strerror', None) or error}). It may be cut off, or "
                 "be a zip, GRIB or error page under another name: fetch or convert it again."
             ) from None
 

@@ -22,5 +22,6 @@ class Readings:
 
     stamp: pd.Series  # as written, without its offset from UTC
     amount_mm: pd.Series
+    is_daily: bool = True  # the stamps are dates, and do not say when a value ends
     utc_offset: pd.Series | None = None  # where the stamps state one
-    read_at: pd.Series | None = None  # local time of day, where a daily file states one
+    read_at: pd.Series | None = None  # local time of day, where a daily file states one; in order of date

@@ -29,6 +29,7 @@ UNKNOWN_CODES = (-99, -99.9, -99.99, -999, -999.9, -999.99, -9999, -9999.9, -999
 TRACE_WORDS = ("t", "tr", "trace")
 CLOCK = r"\d{1,2}:\d\d(:\d\d)?( ?[AaPp][Mm])?"
 UTC_OFFSET = r"(?<=\d) ?(Z|UTC|GMT|[-+]\d\d:?\d\d|[-+]\d\d)$"
+END_OF_DAY = r"(?<=[ T])24:00"
 NUMERIC_DATE = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d\d)(?!\d)"
 
 
@@ -115,10 +116,8 @@ def parse_stamps(text: pd.Series, settings: GaugeSettings, path: Path) -> tuple[
         )
         text = text.mask(text.str.match(r"(1[3-9]|[23]\d)/\d\d?/"), "")  # the parser would swap day and month
     text = text.str.replace(r"^(\d{8})(\d\d)$", r"\1 \2:00", regex=True)
-    next_day = text.str.contains(r"[ T]24:00")
-    stamp = pd.to_datetime(
-        text.str.replace(r"([ T])24:00", r"\1 00:00", regex=True), format="mixed", errors="coerce", utc=True
-    )
+    next_day = text.str.contains(END_OF_DAY)
+    stamp = pd.to_datetime(text.str.replace(END_OF_DAY, "00:00", regex=True), format="mixed", errors="coerce", utc=True)
     stamp = stamp.dt.tz_localize(None).where(
         text.str.contains(r"\d.*\d.*\d.*\d") & ~text.str.fullmatch(r"\d{1,7}|\d{4}\D\d\d?")
     )
@@ -133,7 +132,7 @@ def parse_stamps(text: pd.Series, settings: GaugeSettings, path: Path) -> tuple[
     return stamp, pd.to_timedelta(zone.map(offsets)).reindex(text.index)
 
 
-def _unit(name: str, settings: GaugeSettings, path: Path) -> str:
+def resolve_unit(name: str, settings: GaugeSettings, path: Path) -> str:
     words = _words(name)
     if settings.unit is None and re.search(NOT_A_PLAIN_TOTAL, words):
         raise InputError(
@@ -158,7 +157,7 @@ def _unit(name: str, settings: GaugeSettings, path: Path) -> str:
 
 
 def _amounts(cells: pd.Series, settings: GaugeSettings, path: Path) -> pd.Series:
-    unit = _unit(str(cells.name), settings, path)
+    unit = resolve_unit(str(cells.name), settings, path)
     text = cells.str.lower().str.removesuffix(unit).str.strip()
     numbers = pd.to_numeric(text.replace(TRACE_WORDS, "0").str.replace(",", "."), errors="coerce").astype(float)
     words = [*UNKNOWN_WORDS, *(each.lower() for each in settings.missing_values if isinstance(each, str))]
@@ -189,4 +188,5 @@ def read_readings(cells: pd.DataFrame, settings: GaugeSettings, path: Path) -> R
     candidates = (with_unit if len(named) > 1 else named) or named or (numeric if len(numeric) == 1 else [])
     amount_column = _choose(cells, candidates, settings.amount_column, "amount_column", path)
     stamp, utc_offset = parse_stamps(text, settings, path)
-    return Readings(stamp, _amounts(cells[amount_column], settings, path), utc_offset)
+    is_daily = (stamp == stamp.dt.normalize()).all() and not text.str.contains(END_OF_DAY).all()
+    return Readings(stamp, _amounts(cells[amount_column], settings, path), bool(is_daily), utc_offset)

@@ -1,0 +1,3 @@
+from atmos_dagster.cli import main
+
+main()

@@ -1,0 +1,61 @@
+import os
+import socket
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import absl.logging
+import hypothesis
+import pytest
+
+from atmos_dagster.cli import main
+
+# Dagster resets logging, upon which the handler that optax brings would close pytest's captured stream.
+absl.logging.get_absl_handler().python_handler.stream = sys.__stderr__
+os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
+hypothesis.settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def loopback_only():
+    """No test may even look up another host."""
+    resolve = socket.getaddrinfo
+
+    def guarded(host, *args, **kwargs):
+        assert host in ("127.0.0.1", "localhost"), f"a test reached for {host}"
+        return resolve(host, *args, **kwargs)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(socket, "getaddrinfo", guarded)
+        patch.setenv("NO_PROXY", "127.0.0.1")
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("ATMOS_REAL_DATA", Path(__file__).parents[2] / "shared" / "data")).resolve()
+    if not folder.is_dir():
+        pytest.skip(f"no real data in {folder}; set ATMOS_REAL_DATA")
+    return folder
+
+
+@dataclass
+class Outcome:
+    code: int
+    text: str
+
+
+@pytest.fixture
+def atmos(monkeypatch, capfd):
+    """Run the command in a folder. Any exception but a clean exit fails the test."""
+
+    def run(folder, *arguments):
+        monkeypatch.chdir(folder)
+        monkeypatch.setattr(sys, "argv", ["atmos", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        code, text = stopped.value.code, "".join(capfd.readouterr())
+        return Outcome(1, text + code) if isinstance(code, str) else Outcome(code or 0, text)
+
+    return run
