@@ -36,9 +36,7 @@ def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "atmos.toml").write_text("\n".join(lines) + "\n")
     subprocess.run([sys.executable, "-m", "atmos_dagster", "run"], cwd=folder, check=True)
-    print(
-        "\n| Site | Lead, h | Champion | Brier skill | 95% interval | Above the 95% quantile |\n|---|---|---|---|---|---|"
-    )
+    print("\n| Site | Lead, h | Champion | Brier skill | 95% interval | Above the 95% quantile |\n" + "|---" * 6 + "|")
     skills = []
     for name in SITES:
         for row in json.loads((folder / "reports" / name / "metrics.json").read_text())["scores"]:

@@ -81,7 +81,8 @@ def compare(work: str, ours: Callable[[], float], peer: Callable[[], float], pee
     (our_seconds, our_error), (peer_seconds, peer_error) = timed(ours), timed(peer)
     peer_seconds /= peer_share
     print(
-        f"| {work} | {our_seconds:.1f} s | {peer_seconds:.1f} s | {peer_seconds / our_seconds:.1f}x | {our_error:.4f} | {peer_error:.4f} |",
+        f"| {work} | {our_seconds:.1f} s | {peer_seconds:.1f} s | {peer_seconds / our_seconds:.1f}x | "
+        f"{our_error:.4f} | {peer_error:.4f} |",
         flush=True,
     )
 

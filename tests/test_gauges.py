@@ -125,6 +125,11 @@ def test_settings_answer_what_the_file_leaves_open(read):
     np.testing.assert_allclose(records["amount_mm"], [0, np.nan, 2.5])
 
 
+def test_daily_values_at_local_midnight_keep_their_offset(read):
+    records = read("date,precip_mm\n2021-03-13T00:00+10:00,1\n2021-03-14T00:00+10:00,2", day_ends="09:00")
+    assert records["end"][0] == pd.Timestamp("2021-03-12 23:00")
+
+
 def test_a_morning_reading_follows_summer_time(read):
     records = read(
         "date,precip_mm\n2021-03-13,1\n2021-03-14,2\n2021-03-16,3", day_ends="07:00", timezone="America/New_York"

@@ -147,6 +147,16 @@ def test_saved_models_refuse_input_that_does_not_fit(trained, tmp_path, change, 
         predict(trained, "town", read_fields(tmp_path / "new.nc", load_project(trained).precip["town"]))
 
 
+def test_saved_models_need_no_training_data_but_must_belong_together(atmos, copied):
+    fields = read_fields(copied / "fields.nc", load_project(copied).precip["town"])
+    (copied / "gauge.csv").rename(copied / "moved.csv")
+    assert len(predict(copied, "town", fields)) == 2 * len(TIMES)
+    write_settings(copied, **EVERY_FAMILY, truth="moved.csv", test_from="2019-06-01", threshold_mm=500)
+    assert atmos(copied, "run").code == 1  # after the encoder, before the models
+    with pytest.raises(InputError, match="half retrained"):
+        predict(copied, "town", fields)
+
+
 def test_a_second_run_does_nothing(atmos, trained):
     outcome = atmos(trained, "run")
     assert "nothing to do" in outcome.text and "Brier skill" in outcome.text

@@ -11,7 +11,7 @@ from atmos_dagster.precip import scores
 from atmos_dagster.precip.amounts import QUANTILES, is_wet
 from atmos_dagster.precip.cases import Cases
 from atmos_dagster.precip.ingest import period
-from atmos_dagster.precip.model import Model, quantile_column
+from atmos_dagster.precip.model import Model, quantile_column, stored_version
 from atmos_dagster.precip.site import SitePipeline
 from atmos_dagster.precip.timing import HOUR
 from atmos_dagster.precip.training import read_scores
@@ -131,11 +131,10 @@ def evaluate(pipeline: SitePipeline) -> Result:
     trained_at = (cases.issued[cases.is_training & ~np.isnan(observed)] for observed in cases.observed_mm.T)
     issue_hours = {lead: np.unique(times.hour).tolist() for lead, times in zip(cases.leads, trained_at, strict=True)}
     simulated = metrics["simulated"]
+    chosen: dict[str, Any] = {"champions": champions, "issue_hours": issue_hours, "heavy_mm": _heavy_mm(pipeline)}
+    chosen["version"] = stored_version(pipeline.models_folder, champions.values())
     files = [
-        write_json(
-            pipeline.models_folder / "champions.json",
-            {"champions": champions, "issue_hours": issue_hours, "heavy_mm": _heavy_mm(pipeline)},
-        ),
+        write_json(pipeline.models_folder / "champions.json", chosen),
         write_json(pipeline.report_folder / "metrics.json", metrics),
         write_table(pipeline.report_folder / "predictions.parquet", predictions.assign(simulated=simulated)),
         write_table(pipeline.folder / "scores.parquet", pd.DataFrame(metrics["scores"]).assign(simulated=simulated)),

@@ -1,7 +1,7 @@
 """Trained models as they are stored, and their use on new fields."""
 
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -11,7 +11,7 @@ import pandas as pd
 
 from atmos_dagster.config import load_project
 from atmos_dagster.errors import InputError
-from atmos_dagster.files import read_json, write_json
+from atmos_dagster.files import content_hash, fingerprint, read_json, write_json
 from atmos_dagster.learn.base import Learner
 from atmos_dagster.precip.amounts import QUANTILES, Calibration
 from atmos_dagster.precip.encoder import Encoder
@@ -93,15 +93,26 @@ class Model:
         return pd.concat(tables, ignore_index=True)
 
 
+def stored_version(models: Path, champions: Collection[str]) -> str:
+    """A hash of the encoder and the champions' files, which are of use only together."""
+    members = [member for family in champions for member in read_json(models / family / "model.json")["members"]]
+    files = [
+        *models.glob("encoder.*"),
+        *(file for name in {*champions, *members} for file in (models / name).glob("[!.]*")),
+    ]
+    return fingerprint([content_hash(file) for file in sorted(files)])
+
+
 def predict(project: Path | str, site: str, fields: Fields) -> pd.DataFrame:
     """The forecasts of a site's champions for each time in `fields` at an hour that they were trained for."""
     loaded = load_project(project)
     pipeline = SitePipeline(loaded, loaded.select([site])[0])
     folder = pipeline.models_folder
     with pipeline.lock():
-        if "evaluation" in pipeline.stale():
-            raise InputError(f"{pipeline.where}: its models are missing or out of date. Run `atmos run {site}`.")
-        chosen, inputs = (read_json(folder / "champions.json"), Encoder.load(folder / "encoder").transform(fields))
+        chosen = read_json(folder / "champions.json") if (folder / "champions.json").exists() else None
+        if not chosen or chosen["version"] != stored_version(folder, chosen["champions"].values()):
+            raise InputError(f"{pipeline.where}: its models are missing or half retrained. Run `atmos run {site}`.")
+        inputs = Encoder.load(folder / "encoder").transform(fields)
         tables = []
         for family in sorted(set(chosen["champions"].values())):
             model = Model.load(folder, family)
