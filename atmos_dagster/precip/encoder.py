@@ -64,7 +64,7 @@ class Encoder(Stored):
         """Learn scales and components from `fields`, which must hold training times only."""
         self.notes_ = {"catalogue": fields.catalogue.to_dict("list")}
         for cached in ("catalogue", "_fields"):
-            vars(self).pop(cached, None)
+            self.__dict__.pop(cached, None)
         present = fields.values.dropna(how="all")
         sample = present.iloc[np.sort(np.random.default_rng(0).permutation(len(present))[:ROWS_FOR_COMPONENTS])]
         used = (sample.notna().mean() >= MIN_SHARE_OF_TIMES) & (sample.max() > sample.min())
