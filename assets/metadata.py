@@ -11,7 +11,7 @@ from atmos_dagster.resources import Warehouse
 
 
 def describe(stamps: list[Stamp], project_folder: Path) -> dict[str, Any]:
-    """One step's metadata and plot, joined over its years if it has several stamps."""
+    """One step's metadata and plot, joined over its parts if it has several stamps."""
     from atmos_dagster.report.figures import line_chart
 
     entries = {
@@ -35,6 +35,7 @@ def describe(stamps: list[Stamp], project_folder: Path) -> dict[str, Any]:
 
 
 def score_table(warehouse: Warehouse, site: str) -> dg.TableMetadataValue:
-    rounded = "round(COLUMNS('^(brier_skill|auc|threat_score|cutoff|mae_mm)$'), 3) AS '\\1'"
-    scores = warehouse.query(f"SELECT lead_hours, model, champion, {rounded} FROM {identifier(site)}_scores")
+    labels = "COLUMNS('^(lead_hours|model|champion|subset)$')"
+    rounded = "round(COLUMNS('^(brier_skill|auc|threat_score|cutoff|mae_mm|mae_hpa|rmse_hpa|coverage)$'), 3) AS '\\1'"
+    scores = warehouse.query(f"SELECT {labels}, {rounded} FROM {identifier(site)}_scores")
     return dg.MetadataValue.table([dg.TableRecord(row) for row in scores.to_dict("records")])

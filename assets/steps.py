@@ -8,8 +8,8 @@ from atmos_dagster.assets.metadata import describe, score_table
 from atmos_dagster.config import Project, identifier
 from atmos_dagster.errors import InputError
 from atmos_dagster.files import code_version, fingerprint
-from atmos_dagster.pipeline import Step
-from atmos_dagster.precip.site import SitePipeline
+from atmos_dagster.pipeline import Pipeline, Step
+from atmos_dagster.products import pipeline_of
 from atmos_dagster.resources import Archives, Warehouse
 
 warnings.filterwarnings("ignore", "Parameter `backfill_policy`", dg.BetaWarning)
@@ -19,40 +19,40 @@ def asset_key(site: str, step: str) -> dg.AssetKey:
     return dg.AssetKey([identifier(site), step])
 
 
-def _pipeline(project: Project, site: str, archives: Archives) -> SitePipeline:
+def _pipeline(project: Project, site: str, archives: Archives) -> Pipeline:
     """Made anew for each step, so that it sees the files as they are now."""
-    pipeline = SitePipeline(project.model_copy(update={"services": archives.services()}), site)
-    pipeline.fetch_station()
+    pipeline = pipeline_of(project.model_copy(update={"services": archives.services()}), site)
+    pipeline.download()
     return pipeline
 
 
-def _partitions(pipeline: SitePipeline) -> dg.StaticPartitionsDefinition:
+def _partitions(pipeline: Pipeline) -> dg.StaticPartitionsDefinition:
     try:
-        return dg.StaticPartitionsDefinition([str(year) for year in pipeline.years])
+        return dg.StaticPartitionsDefinition([str(part) for part in pipeline.parts])
     except InputError:  # one site's bad file must not hide the other sites; materializing it shows the message
         return dg.StaticPartitionsDefinition(["unknown"])
 
 
-def _asset(pipeline: SitePipeline, step: Step, partitions: dg.StaticPartitionsDefinition) -> dg.AssetsDefinition:
+def _asset(pipeline: Pipeline, step: Step, partitions: dg.StaticPartitionsDefinition) -> dg.AssetsDefinition:
     site, needs = pipeline.name, [need for need in step.needs if not pipeline.steps[need].checks]
 
     @dg.asset(
         key=asset_key(site, step.name),
         description=step.description,
         deps=[asset_key(site, need) for need in needs],
-        group_name=f"precip_{identifier(site)}",
+        group_name=identifier(site),
         kinds=set(step.kinds),
         code_version=code_version(*step.code),
-        partitions_def=partitions if step.yearly else None,
-        backfill_policy=dg.BackfillPolicy.single_run() if step.yearly else None,
+        partitions_def=partitions if step.partitioned else None,
+        backfill_policy=dg.BackfillPolicy.single_run() if step.partitioned else None,
         op_tags={"dagster/priority": "-1" if step.name == "fields" else "0"},  # check the truth before a long download
     )
     def materialize(
         context: dg.AssetExecutionContext, archives: Archives, warehouse: Warehouse
     ) -> dg.MaterializeResult:
         current = _pipeline(pipeline.project, site, archives)
-        years = [year for year in current.years if str(year) in context.partition_keys] if step.yearly else None
-        stamps = current.run(step.name, years)
+        parts = [part for part in current.parts if str(part) in context.partition_keys] if step.partitioned else None
+        stamps = current.run(step.name, parts)
         metadata = describe(stamps, current.project.folder)
         if step.name == "evaluation":
             metadata["scores"] = score_table(warehouse, site)
@@ -63,15 +63,18 @@ def _asset(pipeline: SitePipeline, step: Step, partitions: dg.StaticPartitionsDe
     return materialize
 
 
-def _check(pipeline: SitePipeline, step: Step, of: str) -> dg.AssetChecksDefinition:
+def _check(pipeline: Pipeline, step: Step, of: str) -> dg.AssetChecksDefinition:
     @dg.asset_check(
         asset=asset_key(pipeline.name, of), name=step.name, description=step.description, blocking=step.blocking
     )
     def check(archives: Archives) -> dg.AssetCheckResult:
         current = _pipeline(pipeline.project, pipeline.name, archives)
-        if years := current.stale().get(of):
-            # A check reads every year, and one year may be materialized alone. Later steps wait for the rest.
-            waiting = f"Not checked yet: {len(years)} of {len(current.years)} years are still to be materialized."
+        if parts := current.stale().get(of):
+            # A check reads every part, and one part may be materialized alone. Later steps wait for the rest.
+            waiting = (
+                f"Not checked yet: {len(parts)} of {len(current.parts)} {current.part_noun} are still to be "
+                "materialized."
+            )
             return dg.AssetCheckResult(passed=False, severity=dg.AssetCheckSeverity.WARN, description=waiting)
         (stamp,) = current.run(step.name)
         severity = dg.AssetCheckSeverity.ERROR if step.blocking else dg.AssetCheckSeverity.WARN
@@ -82,8 +85,8 @@ def _check(pipeline: SitePipeline, step: Step, of: str) -> dg.AssetChecksDefinit
     return check
 
 
-def site_assets(project: Project, site: str) -> tuple[list[dg.AssetsDefinition], list[dg.AssetChecksDefinition]]:
-    pipeline = SitePipeline(project, site)
+def pipeline_assets(project: Project, site: str) -> tuple[list[dg.AssetsDefinition], list[dg.AssetChecksDefinition]]:
+    pipeline = pipeline_of(project, site)
     steps, partitions = pipeline.steps.values(), _partitions(pipeline)
     return (
         [_asset(pipeline, step, partitions) for step in steps if not step.checks],

@@ -6,24 +6,24 @@ from typing import Any
 
 import dagster as dg
 
-from atmos_dagster.assets.steps import site_assets
+from atmos_dagster.assets.steps import pipeline_assets
 from atmos_dagster.config import Project, identifier, load_project
 from atmos_dagster.resources import Archives, Warehouse
 
 
 def build_defs(project: Project, resources: dict[str, Any] | None = None) -> dg.Definitions:
     """Assets, checks and a job for each site. `resources` replaces `archives` or `warehouse`."""
-    graphs = [site_assets(project, name) for name in project.precip]
+    graphs = [pipeline_assets(project, name) for name in project.names]
     return dg.Definitions(
         assets=[asset for assets, _ in graphs for asset in assets],
         asset_checks=[check for _, checks in graphs for check in checks],
         jobs=[
             dg.define_asset_job(
                 job_name(name),
-                dg.AssetSelection.groups(f"precip_{identifier(name)}"),
+                dg.AssetSelection.groups(identifier(name)),
                 description=f"Everything for {name}.",
             )
-            for name in project.precip
+            for name in project.names
         ],
         resources={
             "archives": Archives(**project.services.model_dump()),

@@ -8,7 +8,7 @@ from atmos_dagster.config import Project
 from atmos_dagster.definitions import build_defs, job_name
 from atmos_dagster.errors import InputError
 from atmos_dagster.instance import dagster_home
-from atmos_dagster.pipeline import Pipeline
+from atmos_dagster.pipeline import Part, Pipeline
 
 SITE_TAG = "atmos/command_line_site"
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
@@ -26,17 +26,19 @@ def _close_dead_runs(instance: dg.DagsterInstance, site: str) -> None:
         instance.report_run_failed(run, "The command that ran this was killed.")
 
 
-def materialize(pipeline: Pipeline, stale: dict[str, list[int]]) -> None:
+def materialize(pipeline: Pipeline, stale: dict[str, list[Part]]) -> None:
     project, tags = pipeline.project, {SITE_TAG: pipeline.name}
     assets = {pipeline.steps[name].checks or name for name in stale}
-    if any(pipeline.steps[name].yearly for name in assets):
-        # One run over a range costs far less than a run a year, and the assets skip the years that are done.
-        years = [year for each in stale.values() for year in each] or pipeline.years
+    if any(pipeline.steps[name].partitioned for name in assets):
+        # One run over a range costs far less than a run for each part, and the assets skip those that are done.
+        wanted = {part for each in stale.values() for part in each}
+        parts = [part for part in pipeline.parts if part in wanted or not wanted]
         tags |= {
-            "dagster/asset_partition_range_start": str(min(years)),
-            "dagster/asset_partition_range_end": str(max(years)),
+            "dagster/asset_partition_range_start": str(parts[0]),
+            "dagster/asset_partition_range_end": str(parts[-1]),
         }
-    alone = project.model_copy(update={"precip": {pipeline.name: project.precip[pipeline.name]}})
+    settings = getattr(project, pipeline.product)[pipeline.name]
+    alone = project.model_copy(update={"precip": {}, "cloud": {}} | {pipeline.product: {pipeline.name: settings}})
     job = build_defs(alone).resolve_job_def(job_name(pipeline.name))
     with (
         FileLock(pipeline.folder / "command.lock"),

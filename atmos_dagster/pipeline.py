@@ -4,33 +4,37 @@ A finished step leaves a stamp with a fingerprint of its settings, its code and 
 own version is a hash of what it wrote, so a step that is redone to the same result leaves later steps alone.
 """
 
+import glob
 import logging
 import pkgutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from filelock import FileLock
 
-from atmos_dagster.config import Project
+from atmos_dagster.config import FILE_NAME, Project
 from atmos_dagster.errors import InputError
 from atmos_dagster.files import code_version, content_hash, fingerprint, read_json, write_json
 
 log = logging.getLogger(__name__)
+
+Part = int | str  # a year, or a key for a file
 
 
 @dataclass(frozen=True)
 class Step:
     name: str
     description: str
-    task: str  # "module:function" in this package, imported only to run; takes the pipeline, and a year if yearly
+    task: str  # "module:function" in this package, imported only to run; takes the pipeline, and any part
     code: tuple[str, ...]  # the subpackages whose changes outdate the result
     needs: tuple[str, ...] = ()
-    settings: Callable[..., Any] = dict  # all else that the result depends on; takes a year if yearly
+    settings: Callable[..., Any] = dict  # all else that the result depends on; takes any part
     kinds: tuple[str, ...] = ()
-    yearly: bool = False
+    partitioned: bool = False
     checks: str | None = None  # the step whose result this one checks
     blocking: bool = False
 
@@ -56,58 +60,101 @@ class Stamp:
 
 
 class Pipeline:
-    """The steps of one named site, each after those that it needs."""
+    """The steps of one named site or retrieval, each after those that it needs."""
 
-    def __init__(self, project: Project, name: str, folder: Path, steps: list[Step]) -> None:
-        self.project, self.name, self.folder = project, name, folder
+    product: ClassVar[str]
+    part_noun: ClassVar[str]
+
+    def __init__(self, project: Project, name: str, steps: list[Step]) -> None:
+        self.project, self.name, self.folder = project, name, project.state_folder / self.product / name
+        self.where = f"{project.folder / FILE_NAME} [{self.product}.{name}]"
+        self.features_path, self.models_folder = self.folder / "features.parquet", self.folder / "models"
         self.steps = {step.name: step for step in steps}
         self.report_folder = project.folder / "reports" / name
         self.cache = project.state_folder / "cache"
 
     @property
-    def years(self) -> list[int]:
+    def parts(self) -> Sequence[Part]:
         raise NotImplementedError
+
+    def download(self, refresh: bool = False) -> None:
+        """Fetch what must be at hand before the steps can be planned."""
+
+    @property
+    def awaits_download(self) -> bool:
+        return False
+
+    def part_path(self, step: str, part: Part) -> Path:
+        return self.folder / step / f"{part}.parquet"
+
+    def find_files(self, setting: str, patterns: Sequence[str]) -> list[Path]:
+        """The files that a setting names, directly, by folder or by glob."""
+        files: set[Path] = set()
+        for pattern in patterns:
+            expanded = Path(pattern).expanduser()
+            path = self.project.folder / expanded
+            if path.exists():
+                found = [*path.rglob("[!.]*.*"), path]
+            else:
+                matches = glob.glob(str(expanded), root_dir=self.project.folder, recursive=True)  # noqa: PTH207
+                found = [self.project.folder / each for each in matches]
+            if not (found := [each for each in found if each.is_file()]):
+                raise InputError(
+                    f"{self.where}: no file matches {pattern!r}. Set `{setting}` to files, relative to {FILE_NAME}."
+                )
+            files.update(found)
+        return sorted(files)
+
+    def tables(self) -> dict[str, list[Path]]:
+        """The Parquet files written so far, by the name of their table."""
+        tables = {
+            path.stem: [path] for folder in (self.folder, self.report_folder) for path in folder.glob("*.parquet")
+        }
+        with suppress(InputError):  # the parts are unknown while an input is unreadable
+            for name in (name for name, step in self.steps.items() if step.partitioned):
+                tables[name] = [path for part in self.parts if (path := self.part_path(name, part)).exists()]
+        return {name: files for name, files in tables.items() if files}
 
     def lock(self) -> FileLock:
         """Held while a step runs. The system frees it if the process dies."""
-        return FileLock(self.folder / "step.lock")
+        return FileLock(self.folder / "step.lock", is_singleton=True)
 
-    def _parts(self, name: str) -> list[int | None]:
-        return list(self.years) if self.steps[name].yearly else [None]
+    def _parts(self, name: str) -> list[Part | None]:
+        return list(self.parts) if self.steps[name].partitioned else [None]
 
-    def _stamp_path(self, name: str, year: int | None) -> Path:
-        return self.folder / "stamps" / (f"{name}.json" if year is None else f"{name}.{year}.json")
+    def _stamp_path(self, name: str, part: Part | None) -> Path:
+        return self.folder / "stamps" / (f"{name}.json" if part is None else f"{name}.{part}.json")
 
-    def stamp(self, name: str, year: int | None = None) -> Stamp | None:
+    def stamp(self, name: str, part: Part | None = None) -> Stamp | None:
         """The step's last result, out of date or not, if its files are still there."""
-        path = self._stamp_path(name, year)
+        path = self._stamp_path(name, part)
         if not path.exists():
             return None
         stamp = Stamp(**read_json(path))
         files = {self.project.folder / file: size for file, size in stamp.file_bytes.items()}
         return stamp if all(file.exists() and file.stat().st_size == size for file, size in files.items()) else None
 
-    def _fingerprint(self, step: Step, year: int | None, upstream: list[Stamp]) -> str:
-        settings = step.settings() if year is None else step.settings(year)
+    def _fingerprint(self, step: Step, part: Part | None, upstream: list[Stamp]) -> str:
+        settings = step.settings() if part is None else step.settings(part)
         return fingerprint(settings, code_version(*step.code), [stamp.version for stamp in upstream])
 
-    def _current(self) -> dict[str, dict[int | None, Stamp | None]]:
+    def _current(self) -> dict[str, dict[Part | None, Stamp | None]]:
         """Each step's stamps, with None for those that are out of date or follow a check that blocks."""
-        current: dict[str, dict[int | None, Stamp | None]] = {}
+        current: dict[str, dict[Part | None, Stamp | None]] = {}
         for name, step in self.steps.items():
             needed = [(need, stamp) for need in step.needs for stamp in current[need].values()]
             upstream = [stamp for need, stamp in needed if stamp and (stamp.passed or not self.steps[need].blocking)]
             current[name] = {}
-            for year in self._parts(name):
-                stamp = self.stamp(name, year) if len(upstream) == len(needed) else None
-                is_current = stamp and stamp.fingerprint == self._fingerprint(step, year, upstream)
-                current[name][year] = stamp if is_current else None
+            for part in self._parts(name):
+                stamp = self.stamp(name, part) if len(upstream) == len(needed) else None
+                is_current = stamp and stamp.fingerprint == self._fingerprint(step, part, upstream)
+                current[name][part] = stamp if is_current else None
         return current
 
-    def stale(self) -> dict[str, list[int]]:
-        """The steps that a run must visit, each with its stale years if it is yearly."""
+    def stale(self) -> dict[str, list[Part]]:
+        """The steps that a run must visit, each with its stale parts if it is partitioned."""
         return {
-            name: [year for year, stamp in stamps.items() if year and not stamp]
+            name: [part for part, stamp in stamps.items() if part and not stamp]
             for name, stamps in self._current().items()
             if not all(stamp and (stamp.passed or not self.steps[name].blocking) for stamp in stamps.values())
         }
@@ -129,31 +176,31 @@ class Pipeline:
     def _ancestors(self, step: Step) -> set[str]:
         return set(step.needs).union(*(self._ancestors(self.steps[need]) for need in step.needs))
 
-    def _compute(self, step: Step, year: int | None, wanted: str) -> Stamp:
-        self._stamp_path(step.name, year).unlink(missing_ok=True)  # a step that dies halfway must not look finished
+    def _compute(self, step: Step, part: Part | None, wanted: str) -> Stamp:
+        self._stamp_path(step.name, part).unlink(missing_ok=True)  # a step that dies halfway must not look finished
         task = pkgutil.resolve_name(f"atmos_dagster.{step.task}")
-        result: Result = task(self) if year is None else task(self, year)
+        result: Result = task(self) if part is None else task(self, part)
         stamp = Stamp(
             wanted,
             fingerprint([content_hash(file) for file in result.files], result.summary),
             {file.relative_to(self.project.folder).as_posix(): file.stat().st_size for file in result.files},
             result.summary, result.metadata, result.chart, result.passed,
         )  # fmt: skip
-        write_json(self._stamp_path(step.name, year), asdict(stamp))
+        write_json(self._stamp_path(step.name, part), asdict(stamp))
         return stamp
 
-    def run(self, name: str, years: list[int] | None = None) -> list[Stamp]:
-        """Bring one step up to date, for the given years or all, and return its stamps."""
+    def run(self, name: str, parts: list[Part] | None = None) -> list[Stamp]:
+        """Bring one step up to date, for the given parts or all, and return its stamps."""
         step, started, failure = self.steps[name], time.monotonic(), self.folder / "failures" / f"{name}.json"
         log.info("%s: %s started", self.name, name, extra={"under_way": True})
         with self.lock():
             upstream = self._upstream(step)
             stamps, redone = [], 0
-            for year in years or self._parts(name):
-                wanted, stamp = self._fingerprint(step, year, upstream), self.stamp(name, year)
+            for part in parts or self._parts(name):
+                wanted, stamp = self._fingerprint(step, part, upstream), self.stamp(name, part)
                 if not stamp or stamp.fingerprint != wanted:
                     try:
-                        stamp, redone = self._compute(step, year, wanted), redone + 1
+                        stamp, redone = self._compute(step, part, wanted), redone + 1
                     except Exception as error:
                         write_json(failure, {"message": str(error) or repr(error)})
                         raise
@@ -162,7 +209,7 @@ class Pipeline:
         if step.checks and not stamps[0].passed and not step.blocking:
             log.warning("%s: %s", self.name, stamps[0].summary)
         elif redone and not step.checks:
-            summary = f"{redone} of {len(self.years)} years" if step.yearly else stamps[0].summary
+            summary = f"{redone} of {len(self.parts)} {self.part_noun}" if step.partitioned else stamps[0].summary
             log.info("%s: %-12s %s (%.1f s)", self.name, name, summary, time.monotonic() - started)
         return stamps
 

@@ -1,18 +1,27 @@
-"""`atmos init`: add a commented site to `atmos.toml`, asking for what its gauge file leaves open."""
+"""`atmos init`: add a commented site or retrieval to `atmos.toml`, asking for what its files leave open."""
 
 import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from atmos_dagster.cloud.matchups import read_source
+from atmos_dagster.cloud.pipeline import CloudPipeline
 from atmos_dagster.config import FILE_NAME, GHCN_PREFIX, R1, Services, load_project, parse_project
+from atmos_dagster.config.cloud import MODIS_CALIOP
 from atmos_dagster.errors import InputError
 from atmos_dagster.files import read_text, write_text
 from atmos_dagster.precip.ingest import gauge_of
 from atmos_dagster.precip.site import SitePipeline, Survey
 from atmos_dagster.precip.survey import take_survey
+from atmos_dagster.sources import columns
 from atmos_dagster.sources.readings import OpenSettingError
 
+Ask = Callable[[OpenSettingError], str]
+TABLE_QUESTIONS = {
+    "target": "Which is the cloud top pressure, in hPa?",
+    "predictors": "Which are the predictors (with commas between)?",
+}
 HEADER = f"""\
 # An atmos project. Paths are relative to this file; docs/settings.md describes every key.
 
@@ -24,7 +33,12 @@ HEADER = f"""\
 COMMENTS = {
     "latitude": "degrees north",
     "longitude": "degrees east; west is negative",
-    "predictors": f'"{R1}", or netCDF files or globs',
+    "matchups": "atrain_match files, tables or URLs",
+    "target": "hPa; zero, negative or empty means no cloud",
+    "group": "rows of one group never straddle a split",
+    "test_groups": "default: a fifth of the groups",
+    "nwp": "temperature, geopotential, humidity and surface pressure, for swaths",
+    "retrieve": "swaths that `atmos run` retrieves",
     "truth": f'"{R1}", "ghcn:STATION", or a gauge file',
     "day_ends": "when the value dated D ends",
     "timezone": "of the gauge's clock",
@@ -37,18 +51,18 @@ COMMENTS = {
 }
 
 
-def _table(name: str, settings: dict[str, Any], hints: dict[str, str]) -> str:
+def _table(product: str, name: str, settings: dict[str, Any], hints: dict[str, str]) -> str:
     """JSON's strings, numbers and lists are TOML's too, so any text stays text."""
     lines = {key: f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()}
     lines |= {key: f"# {key} = {value}" for key, value in hints.items() if key not in settings}
     heading = name if name.isascii() and name.replace("-", "_").isidentifier() else json.dumps(name, ensure_ascii=False)
     body = (f"{line:<42} # {COMMENTS[key]}" if key in COMMENTS else line for key, line in lines.items())
-    return f"\n[precip.{heading}]\n" + "\n".join(body) + "\n"
+    return f"\n[{product}.{heading}]\n" + "\n".join(body) + "\n"
 
 
 def _from_project(given: str, folder: Path) -> str:
     """A path as typed, rewritten to mean the same in the project's folder."""
-    if given == R1 or given.lower().startswith(GHCN_PREFIX):
+    if given in (R1, MODIS_CALIOP) or given.lower().startswith((GHCN_PREFIX, "http://", "https://")):
         return given
     path = Path(given).expanduser().resolve()
     if not path.exists() and (folder / given).exists():
@@ -56,12 +70,10 @@ def _from_project(given: str, folder: Path) -> str:
     return (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
 
 
-def _survey(
-    folder: Path, text: str, name: str, settings: dict[str, Any], ask: Callable[[OpenSettingError], str]
-) -> Survey | None:
+def _survey(folder: Path, text: str, name: str, settings: dict[str, Any], ask: Ask) -> Survey | None:
     """Complete `settings` until the site can be surveyed. A GHCN station waits for `atmos run` to download it."""
     while True:
-        pipeline = SitePipeline(parse_project(text + _table(name, settings, {}), folder), name)
+        pipeline = SitePipeline(parse_project(text + _table("precip", name, settings, {}), folder), name)
         if pipeline.site.station:
             return None
         try:
@@ -78,21 +90,51 @@ def _survey(
             settings[error.setting] = ask(error)
 
 
-def add_site(folder: Path, name: str, given: dict[str, Any], ask: Callable[[OpenSettingError], str]) -> Survey | None:
-    """Nothing is written unless the site is usable."""
-    folder = folder.resolve()
+def _begin(folder: Path, name: str, given: dict[str, Any], *paths: str) -> tuple[str, dict[str, Any]]:
+    """The file's text so far, and the given settings with those named by `paths` rewritten for it."""
     path, settings = folder / FILE_NAME, {key: value for key, value in given.items() if value is not None}
-    text = read_text(path).replace("\r\n", "\n").rstrip() + "\n" if path.exists() else HEADER
-    if path.exists() and name in load_project(folder).precip:
-        raise InputError(f"{path} has a site {name!r} already. Edit it there, or choose another name.")
-    if "truth" in settings:
-        settings["truth"] = _from_project(settings["truth"], folder)
-    if "predictors" in settings:
-        patterns = [_from_project(each, folder) for each in settings["predictors"]]
-        settings["predictors"] = patterns if len(patterns) > 1 else patterns[0]
+    if path.exists() and name in load_project(folder).names:
+        raise InputError(f"{path} has a site {name!r} already. Edit it there, or choose another name with --site.")
+    for key in (key for key in paths if key in settings):
+        patterns = [_from_project(each, folder) for each in ([settings[key]] if key == "truth" else settings[key])]
+        settings[key] = patterns if len(patterns) > 1 else patterns[0]
+    return read_text(path).replace("\r\n", "\n").rstrip() + "\n" if path.exists() else HEADER, settings
+
+
+def add_site(folder: Path, name: str, given: dict[str, Any], ask: Ask) -> str:
+    """Return what was done. Nothing is written unless the site is usable."""
+    folder, done = folder.resolve(), f"Added {name} to {folder / FILE_NAME}."
+    text, settings = _begin(folder, name, given, "truth", "predictors")
     hints = {"predictors": f'"{R1}"', "truth": f'"{R1}"', "threshold_mm": "2.54", "recipe": '"default"'}
     if survey := _survey(folder, text, name, settings, ask):
+        first, last, leads = survey.years[0], survey.years[-1], ", ".join(map(str, survey.lead_hours))
         settings |= {"window_hours": survey.window_hours, "lead_hours": survey.lead_hours}
-        hints |= {"years": str([survey.years[0], survey.years[-1]]), "test_from": f"{survey.years[-1]}-01-01"}
-    write_text(path, text + _table(name, settings, hints))
-    return survey
+        hints |= {"years": str([first, last]), "test_from": f"{last}-01-01"}
+        done += f"\nWindows of {survey.window_hours} h at leads of {leads} h, from {first} to {last}."
+    write_text(folder / FILE_NAME, text + _table("precip", name, settings, hints))
+    return done
+
+
+def add_retrieval(folder: Path, name: str, given: dict[str, Any], ask: Ask) -> str:
+    """The same for a cloud retrieval, whose first local file is tried."""
+    folder = folder.resolve()
+    text, settings = _begin(folder, name, given, "matchups")
+
+    def pipeline() -> CloudPipeline:
+        return CloudPipeline(parse_project(text + _table("cloud", name, settings, {}), folder), name)
+
+    if (first := next(iter(pipeline().sources.values()))).exists():
+        if first.suffix.lower() in set(columns.SUFFIXES) - {".npz"}:
+            choices = f"{first} has the columns {', '.join(columns.read_columns(first).columns[:60])}."
+            for key in (key for key in TABLE_QUESTIONS if key not in settings):
+                settings[key] = ask(
+                    OpenSettingError(f"{choices} A table needs `{key}`.", key, f"{choices}\n{TABLE_QUESTIONS[key]}")
+                )
+            listed = settings["predictors"]
+            settings["predictors"] = [
+                each.strip() for each in (listed if isinstance(listed, str) else ",".join(listed)).split(",")
+            ]
+        read_source(pipeline(), first)
+    hints = {"test_groups": "[]", "nwp": '"nwp/*.nc"', "retrieve": '"swaths/*.nc"', "recipe": '"default"'}
+    write_text(folder / FILE_NAME, text + _table("cloud", name, settings, hints))
+    return f"Added {name} to {folder / FILE_NAME}."

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -13,7 +14,7 @@ from rich.text import Text
 
 from atmos_dagster.errors import InputError
 from atmos_dagster.files import read_json
-from atmos_dagster.precip.site import SitePipeline
+from atmos_dagster.pipeline import Pipeline
 
 # Without markup, brackets in users' file names stay text.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -47,39 +48,68 @@ def progress() -> Iterator[None]:
             logger.removeHandler(handler)
 
 
-def print_scores(pipeline: SitePipeline) -> None:
+def _precip_scores(metrics: dict[str, Any]) -> tuple[str, list[dict[str, str]]]:
+    rows = [
+        {
+            "Lead": f"{row['lead_hours']} h",
+            "Champion": row["model"],
+            "Brier skill": f"{row['brier_skill']:.3f}",
+            "95% interval": f"{row['brier_skill_low']:.3f} to {row['brier_skill_high']:.3f}",
+            "AUC": f"{row['auc']:.3f}",
+            "Threat": f"{row['threat_score']:.3f}",
+            "Cut-off": f"{row['cutoff']:.2f}",
+        }
+        for row in metrics["scores"]
+        if row["champion"]
+    ]
+    return f"tested {metrics['test']['first'][:10]} to {metrics['test']['last'][:10]}", rows
+
+
+def _cloud_scores(metrics: dict[str, Any]) -> tuple[str, list[dict[str, str]]]:
+    rows = [
+        {
+            "Model": row["model"] + " (champion)" * row["champion"],
+            "MAE, hPa": f"{row['mae_hpa']:.1f}",
+            "RMSE, hPa": f"{row['rmse_hpa']:.1f}",
+            "MAE, m": "–" if row["mae_m"] is None else f"{row['mae_m']:.0f}",
+            "In 90% interval": "–" if row["coverage"] is None else f"{row['coverage']:.0%}",
+        }
+        for row in metrics["scores"]
+        if row["subset"] == "all"
+    ]
+    optimistic = "" if metrics["data"]["split"] == "group" else ", not split by group, so optimistic"
+    return f"tested on {metrics['data']['rows_test']:,} cloudy rows{optimistic}", rows
+
+
+def print_scores(pipeline: Pipeline) -> None:
     metrics = read_json(pipeline.report_folder / "metrics.json")
-    label = " (SIMULATED data: no claim of skill)" if metrics["simulated"] else ""
+    heading, rows = {"precip": _precip_scores, "cloud": _cloud_scores}[pipeline.product](metrics)
     out.print(
-        f"\n{pipeline.name}: tested {metrics['test']['first'][:10]} to {metrics['test']['last'][:10]}{label}",
-        style="bold",
+        f"\n{pipeline.name}: {heading}{' (SIMULATED data: no claim of skill)' * metrics['simulated']}", style="bold"
     )
-    table = Table(
-        "Lead",
-        "Champion",
-        "Brier skill",
-        "95% interval",
-        "AUC",
-        "Threat",
-        "Cut-off",
-        box=box.SIMPLE_HEAD,
-        show_edge=False,
-    )
-    for row in metrics["scores"]:
-        if row["champion"]:
-            table.add_row(
-                f"{row['lead_hours']} h", row["model"], f"{row['brier_skill']:.3f}",
-                f"{row['brier_skill_low']:.3f} to {row['brier_skill_high']:.3f}",
-                f"{row['auc']:.3f}", f"{row['threat_score']:.3f}", f"{row['cutoff']:.2f}",
-            )  # fmt: skip
+    table = Table(*rows[0], box=box.SIMPLE_HEAD, show_edge=False)
+    for row in rows:
+        table.add_row(*row.values())
     out.print(table)
     out.print(f"Report: {pipeline.report_folder / 'index.html'}")
 
 
-def print_status(pipeline: SitePipeline) -> bool:
+def _print_data(pipeline: Pipeline) -> None:
+    for name in (name for name, step in pipeline.steps.items() if step.partitioned):
+        found = [stamp.metadata for part in pipeline.parts if (stamp := pipeline.stamp(name, part))]
+        line = (
+            f"  {name}: {sum(each['rows'] for each in found):,} rows in {len(found)} of {len(pipeline.parts)} "
+            f"{pipeline.part_noun}"
+        )
+        if last := max((each["last"] for each in found if "last" in each), default=None):
+            line += f", until {last} UTC, {(datetime.now() - datetime.fromisoformat(last)).days:,} days ago"
+        out.print(line)
+
+
+def print_status(pipeline: Pipeline) -> bool:
     """Return whether the site is free of failures."""
-    if pipeline.site.station and pipeline.gauge_path and not pipeline.gauge_path.exists():
-        out.print(f"{pipeline.name}: its station is not downloaded yet; run `atmos run`", style="bold")
+    if pipeline.awaits_download:
+        out.print(f"{pipeline.name}: its input is not downloaded yet; run `atmos run`", style="bold")
         return True
     try:
         stale, (errors, warnings) = pipeline.stale(), pipeline.problems()
@@ -89,13 +119,7 @@ def print_status(pipeline: SitePipeline) -> bool:
     assets = [name for name in stale if not pipeline.steps[name].checks]
     state = "needs attention" if errors else "out of date; run `atmos run`" if stale else "up to date"
     out.print(f"{pipeline.name}: {state}", style="bold")
-    for name in ("fields", "truth"):
-        stamps = [stamp for year in pipeline.years if (stamp := pipeline.stamp(name, year)) and stamp.metadata["rows"]]
-        if stamps:
-            first, last = stamps[0].metadata["first"], stamps[-1].metadata["last"]
-            out.print(
-                f"  {name}: {first} to {last} UTC, {(datetime.now() - datetime.fromisoformat(last)).days:,} days old"
-            )
+    _print_data(pipeline)
     if assets:
         out.print(f"  to do: {', '.join(assets)}")
     for messages, style in ((warnings, "yellow"), (errors, "red")):

@@ -6,20 +6,17 @@ from pathlib import Path
 import duckdb
 
 from atmos_dagster.config import Project, identifier
-from atmos_dagster.precip.site import SitePipeline
+from atmos_dagster.products import pipeline_of
 
 ACROSS_SITES = ("predictions", "scores")
 
 
 def _tables(project: Project) -> dict[str, list[Path]]:
-    tables: dict[str, list[Path]] = {}
-    for name in project.precip:
-        pipeline = SitePipeline(project, name)
-        files = {kind: sorted((pipeline.folder / kind).glob("*.parquet")) for kind in ("fields", "truth")}
-        files |= {kind: [pipeline.folder / f"{kind}.parquet"] for kind in ("columns", "features", "inputs", "scores")}
-        files["predictions"] = [pipeline.report_folder / "predictions.parquet"]
-        tables |= {f"{identifier(name)}_{kind}": each for kind, each in files.items() if each and each[0].exists()}
-    return tables
+    return {
+        f"{identifier(name)}_{kind}": files
+        for name in project.names
+        for kind, files in pipeline_of(project, name).tables().items()
+    }
 
 
 def connect(project: Project, query: str = "") -> duckdb.DuckDBPyConnection:
@@ -37,7 +34,7 @@ def connect(project: Project, query: str = "") -> duckdb.DuckDBPyConnection:
         connection.read_parquet([glob.escape(str(file)) for file in tables[view]], union_by_name=True).create_view(view)
     for kind in ACROSS_SITES:
         # Site names hold only letters, digits, _ and -, so they are safe in SQL.
-        views = {name: view for name in project.precip if (view := f"{identifier(name)}_{kind}") in (named or tables)}
+        views = {name: view for name in project.names if (view := f"{identifier(name)}_{kind}") in (named or tables)}
         if views:
             parts = (f"SELECT '{name}' AS site, * FROM {view}" for name, view in views.items())
             connection.execute(f"CREATE VIEW {kind} AS {' UNION ALL BY NAME '.join(parts)}")

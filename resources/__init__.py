@@ -12,10 +12,11 @@ if TYPE_CHECKING:
 
 
 class Archives(dg.ConfigurableResource):
-    """NOAA's archives: where they are, and how gently to ask them."""
+    """The public archives: where they are, and how gently to ask them."""
 
     psl_url: str
     ghcn_url: str
+    modis_caliop_url: str
     pause_seconds: float
     attempts: int
 

@@ -9,7 +9,14 @@ import xarray as xr
 from atmos_dagster.config import load_project
 from atmos_dagster.launch import open_instance
 
-CLOSED = '[services]\npsl_url = "http://127.0.0.1:9"\nghcn_url = "http://127.0.0.1:9"\npause_seconds = 0\n'
+
+def services_table(url):
+    return "[services]\npause_seconds = 0\n" + "".join(
+        f'{name}_url = "{url}"\n' for name in ("psl", "ghcn", "modis_caliop")
+    )
+
+
+CLOSED = services_table("http://127.0.0.1:9")
 TIMES = pd.date_range("2018-01-01", "2020-06-30 18:00", freq="6h")
 SITE = {
     "latitude": 45.0,
@@ -37,9 +44,16 @@ def grid(values, times, latitudes=(42.5, 45.0, 47.5), longitudes=(2.5, 5.0, 7.5)
     return xr.Dataset({name: (list(coordinates), values, {"units": units})}, coordinates)
 
 
+def as_toml(settings):
+    return "".join(f"{key} = {json.dumps(value)}\n" for key, value in settings.items() if value is not None)
+
+
 def write_settings(folder, name="town", services=CLOSED, **changes):
-    lines = [f"{key} = {json.dumps(value)}" for key, value in (SITE | changes).items() if value is not None]
-    (folder / "atmos.toml").write_text(f"{services}\n[precip.{name}]\n" + "\n".join(lines) + "\n")
+    (folder / "atmos.toml").write_text(f"{services}\n[precip.{name}]\n{as_toml(SITE | changes)}")
+
+
+def write_cloud_settings(folder, services=CLOSED, **settings):
+    (folder / "atmos.toml").write_text(f"{services}\n[cloud.tops]\n{as_toml(settings)}")
 
 
 def write_project(folder, **changes):

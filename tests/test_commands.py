@@ -66,11 +66,13 @@ def test_commands_outside_a_project_say_so(atmos, tmp_path):
 
 def test_the_demo_is_offline_and_says_that_it_is_simulated(atmos, tmp_path):
     services = create_demo(tmp_path / "demo").services
-    assert {urlsplit(services.psl_url).hostname, urlsplit(services.ghcn_url).hostname} == {"127.0.0.1"}
-    with (tmp_path / "demo" / "atmos.toml").open("a") as file:
-        file.write('models = ["knn"]\n')
+    assert {urlsplit(value).hostname for key, value in services if key.endswith("_url")} == {"127.0.0.1"}
+    settings = tmp_path / "demo" / "atmos.toml"
+    settings.write_text(
+        settings.read_text().replace("box =", 'models = ["knn"]\nbox =').replace("*.h5", "*0_caliop*.h5")
+    )
     outcome = atmos(tmp_path, "demo")
-    assert outcome.code == 0 and "SIMULATED" in outcome.text
+    assert outcome.code == 0 and outcome.text.count("SIMULATED") == 3
     assert metrics(tmp_path / "demo", "simulated")["simulated"]
     assert predictions(tmp_path / "demo", "simulated")["simulated"].all()
     assert "Simulated data" in (tmp_path / "demo/reports/simulated/index.html").read_text()

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from projects import champion_skill, metrics, predictions, write_project
+from projects import champion_skill, metrics, predictions, services_table, write_project
 
 from atmos_dagster.config import Region, Services
 from atmos_dagster.errors import InputError
@@ -16,10 +16,6 @@ LONDON = Region(latitude=51.5, longitude=-0.1, box=(3, 2))
 
 def services(url, **changes):
     return Services(**{"psl_url": url, "ghcn_url": url, "pause_seconds": 0} | changes)
-
-
-def services_table(url):
-    return f'[services]\npsl_url = "{url}"\nghcn_url = "{url}"\npause_seconds = 0\n'
 
 
 def requests_in(log):
@@ -128,7 +124,7 @@ def test_a_refusal_is_not_retried(tmp_path):
 def test_a_ghcn_station_is_downloaded_once_unless_refreshed(atmos, tmp_path):
     days, random = pd.date_range("2018-01-01", "2020-06-30"), np.random.default_rng(0)
     rows = "".join(f"FRE00000001,{day:%Y%m%d},PRCP,{random.choice([0, 0, 40])},,,E,0600\n" for day in days)
-    station = {"FRE00000001": "ID,DATE,ELEMENT,DATA_VALUE,M_FLAG,Q_FLAG,S_FLAG,OBS_TIME\n" + rows}
+    station = {"FRE00000001": b"ID,DATE,ELEMENT,DATA_VALUE,M_FLAG,Q_FLAG,S_FLAG,OBS_TIME\n" + rows.encode()}
     with loopback_archive({0: "page", 1: "cut-off"}, station, tmp_path / "log") as url:
         write_project(tmp_path, services=services_table(url), truth="ghcn:FRE00000001", lead_hours=None)
         assert "not downloaded" in atmos(tmp_path, "status").text

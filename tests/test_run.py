@@ -210,7 +210,7 @@ def test_status_shows_data_and_champions_and_notices_a_change(atmos, copied):
     assert (
         outcome.code == 0
         and "up to date" in outcome.text
-        and "2020-06-30" in outcome.text
+        and "until 2020-06-30" in outcome.text
         and "Champion" in outcome.text
     )
     write_settings(copied, **EVERY_FAMILY, seed=1)

@@ -13,7 +13,7 @@ from atmos_dagster.learn.folds import Folds
 from atmos_dagster.precip import scores
 from atmos_dagster.precip.amounts import Calibration, Distribution, is_wet
 from atmos_dagster.precip.physics import Mesh, relative_humidity
-from atmos_dagster.precip.quantities import recognise
+from atmos_dagster.sources.quantities import recognise
 
 CASES = st.lists(st.tuples(st.sampled_from([0.0, 0.1, 0.3, 0.8, 1.0]), st.booleans()), min_size=4, max_size=60).filter(
     lambda cases: len({wet for _, wet in cases}) == 2

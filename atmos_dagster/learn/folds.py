@@ -1,10 +1,11 @@
-"""Cross-validation in blocks of time. Shuffled folds would leak, as neighbouring rows are alike."""
+"""Cross-validation in blocks of time or by group. Shuffled folds would leak, as neighbouring rows are alike."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from sklearn.model_selection import GroupKFold
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,14 @@ class Folds:
         held_out = np.array([(times >= block[0]) & (times <= block[-1]) for block in blocks])
         train = np.array([(times < block[0] - gap) | (times > block[-1] + gap) for block in blocks])
         return cls(train, held_out)
+
+    @classmethod
+    def by_group(cls, groups: np.ndarray, count: int) -> Self:
+        """Folds of about equal size that never split a group."""
+        held_out = np.zeros((min(count, len(np.unique(groups))), len(groups)), bool)
+        for mask, (_, rows) in zip(held_out, GroupKFold(len(held_out)).split(groups, groups=groups), strict=True):
+            mask[rows] = True
+        return cls(~held_out, held_out)
 
     @classmethod
     def last_fifth(cls, rows: int) -> Self:

@@ -1,4 +1,4 @@
-"""scikit-learn's random forest, kept as plain arrays so that nothing needs pickling."""
+"""scikit-learn's random forest."""
 
 from dataclasses import dataclass
 
@@ -7,29 +7,12 @@ from sklearn.ensemble import RandomForestRegressor
 
 from atmos_dagster.learn.base import Learner
 from atmos_dagster.learn.folds import Folds
-
-ROWS_PER_WALK = 2000
-
-
-def _as_arrays(trees: list) -> dict[str, np.ndarray]:
-    """All the nodes end to end. A leaf's children are itself."""
-    roots = np.cumsum([0, *(tree.node_count for tree in trees)])[:-1]
-    children = [
-        root + np.where(tree.children_left < 0, np.arange(tree.node_count), [tree.children_left, tree.children_right]).T
-        for root, tree in zip(roots, trees, strict=True)
-    ]
-    return {
-        "roots": roots,
-        "children": np.concatenate(children).astype(np.int32),
-        "feature": np.concatenate([np.maximum(tree.feature, 0) for tree in trees]).astype(np.int32),
-        "threshold": np.concatenate([tree.threshold for tree in trees]),
-        "value": np.concatenate([tree.value[:, :, 0] for tree in trees]).astype(np.float32),
-    }
+from atmos_dagster.learn.trees import Tree, as_arrays, total
 
 
 @dataclass(eq=False, repr=False)
 class Forest(Learner):
-    """`trees` for each fold, with sqrt(p) features a split. On zeros and ones, squared error splits as Gini does.
+    """`trees` for each fold, trying `features` at a split. On zeros and ones, squared error splits as Gini does.
 
     All outputs share the trees, so a row trains only if all of its targets are known.
     """
@@ -37,6 +20,8 @@ class Forest(Learner):
     trees: int = 100
     min_leaf: int = 5
     row_share: float = 1.0
+    features: str | float = "sqrt"
+    depth: int | None = None
     seed: int = 0
 
     def _fit(self, X: np.ndarray, Y: np.ndarray, folds: Folds) -> np.ndarray:
@@ -45,29 +30,22 @@ class Forest(Learner):
         for at, (train, own) in enumerate(folds):
             rows = train & ~np.isnan(Y).any(axis=1)
             forest = RandomForestRegressor(
-                self.trees, min_samples_leaf=self.min_leaf, max_features="sqrt", n_jobs=-1,
-                max_samples=max(1, round(self.row_share * rows.sum())), random_state=self.seed + at,
+                self.trees, min_samples_leaf=self.min_leaf, max_features=self.features, max_depth=self.depth,
+                max_samples=max(1, round(self.row_share * rows.sum())), n_jobs=-1, random_state=self.seed + at,
             ).fit(X[rows], (Y[rows] / scale).squeeze())  # fmt: skip
             # One thread sums the trees in a fixed order, so that a seed gives the same digits.
             held_out[own] = forest.set_params(n_jobs=1).predict(X[own]).reshape(own.sum(), -1) * scale
             grown += [tree.tree_ for tree in forest.estimators_]
-        self.arrays_ = _as_arrays(grown)
-        self.arrays_["value"] *= scale
+        self.arrays_ = as_arrays(
+            [
+                Tree(
+                    each.children_left < 0, each.children_left, each.children_right, each.feature, each.threshold,
+                    each.value[:, :, 0] * scale / len(grown), each.max_depth,
+                )
+                for each in grown
+            ]
+        )  # fmt: skip
         return held_out
 
-    def _walk(self, X: np.ndarray) -> np.ndarray:
-        roots, children, feature, threshold = (
-            self.arrays_[name] for name in ("roots", "children", "feature", "threshold")
-        )
-        nodes, rows = np.repeat(roots, len(X)), np.tile(np.arange(len(X)), len(roots))
-        moving = np.arange(len(nodes))
-        while len(moving):
-            here = nodes[moving]
-            nodes[moving] = there = children[here, (X[rows[moving], feature[here]] > threshold[here]).astype(np.int8)]
-            moving = moving[there > here]
-        return self.arrays_["value"][nodes].reshape(len(roots), len(X), -1).mean(axis=0)
-
     def _predict(self, X: np.ndarray) -> np.ndarray:
-        return np.concatenate(
-            [self._walk(X[start : start + ROWS_PER_WALK]) for start in range(0, len(X), ROWS_PER_WALK)]
-        )
+        return total(self.arrays_, X)

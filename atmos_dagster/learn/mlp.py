@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
 
 from atmos_dagster.errors import InputError
-from atmos_dagster.learn import networks
-from atmos_dagster.learn.base import Learner, occurrence_columns
+from atmos_dagster.learn import descent, networks
+from atmos_dagster.learn.base import Learner, in_chunks, occurrence_columns
 from atmos_dagster.learn.folds import Folds
 
 
@@ -18,6 +20,7 @@ class MLP(Learner):
 
     `notes_["search"]` has each structure's losses and `notes_["curves"]` the winner's learning curves.
     `balanced` draws the first output's zeros and ones equally often, which inflates the scores of the rarer.
+    With `quantiles`, `y` has a column for each, and the loss is the pinball loss. `momentum` is for "sgd".
     """
 
     structures: Sequence[Sequence[int]] = ((32,),)
@@ -32,6 +35,8 @@ class MLP(Learner):
     batch_size: int = 128
     epochs: int = 60
     patience: int = 6
+    momentum: float = 0.9
+    quantiles: Sequence[float] = ()
     seed: int = 0
 
     def _plan(self, structures: Sequence[Sequence[int]]) -> networks.Plan:
@@ -39,6 +44,7 @@ class MLP(Learner):
             tuple(tuple(structure) for structure in structures),
             tuple(self.notes_["is_occurrence"]),
             self.activation, self.loss, self.optimiser, self.learning_rate, self.weight_decay, self.dropout,
+            self.momentum, tuple(self.quantiles),
         )  # fmt: skip
 
     def _row_chance(self, occurrence: np.ndarray) -> np.ndarray | None:
@@ -53,16 +59,14 @@ class MLP(Learner):
         centre = np.where(is_occurrence, 0, np.nanmean(Y, axis=0))
         scale = np.where(is_occurrence, 1, np.maximum(np.nanstd(Y, axis=0), 1e-6))
         plan = self._plan(self.structures)
-        trained = networks.train(
+        trained = descent.train(
             plan, X, (Y - centre) / scale, folds, row_chance=self._row_chance(Y[:, 0]), start=self.start,
             batch_size=self.batch_size, epochs=self.epochs, patience=self.patience, seed=self.seed,
         )  # fmt: skip
         self.candidates_ = trained.held_out * scale + centre
         return self._keep(plan, trained, centre, scale)
 
-    def _keep(
-        self, plan: networks.Plan, trained: networks.Trained, centre: np.ndarray, scale: np.ndarray
-    ) -> np.ndarray:
+    def _keep(self, plan: networks.Plan, trained: descent.Trained, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
         validation_loss = trained.validation_loss
         if not np.isfinite([trained.training_loss, validation_loss]).all():
             raise InputError(f"The MLP diverged at a learning rate of {self.learning_rate:g}. Lower `learning_rate`.")
@@ -88,6 +92,10 @@ class MLP(Learner):
         first, first_bias, *later = (
             self.arrays_[f"weights_{at}"] for at in range(2 * len(self.notes_["structure"]) + 2)
         )
-        weights = networks.Weights(first, first_bias, [list(zip(later[::2], later[1::2], strict=True))])
-        outputs = networks.predict(self._plan([self.notes_["structure"]]), weights, X)
-        return np.asarray(outputs) * self.arrays_["scale"] + self.arrays_["centre"]
+        weights = jax.device_put(networks.Weights(first, first_bias, [list(zip(later[::2], later[1::2], strict=True))]))
+        outputs = in_chunks(partial(networks.predict, self._plan([self.notes_["structure"]]), weights), X)
+        return outputs * self.arrays_["scale"] + self.arrays_["centre"]
+
+    def learning_chart(self) -> dict[str, Any]:
+        epochs = list(range(1, len(self.notes_["curves"]["training_loss"]) + 1))
+        return {"x_label": "Epoch", "y_label": "Loss", "x": epochs, "lines": self.notes_["curves"]}

@@ -5,10 +5,10 @@ import pandas as pd
 
 from atmos_dagster.pipeline import Result
 from atmos_dagster.precip.ingest import read_truth
-from atmos_dagster.precip.quantities import recognise
 from atmos_dagster.precip.site import SitePipeline
 from atmos_dagster.precip.timing import HOUR
 from atmos_dagster.sources.fields import Fields
+from atmos_dagster.sources.quantities import recognise
 from atmos_dagster.tables import read_table
 
 FEWEST_TRAINING_CASES = 30
@@ -41,7 +41,7 @@ def truth_gaps(pipeline: SitePipeline) -> Result:
 
 
 def fields_gaps(pipeline: SitePipeline) -> Result:
-    years = [read_table(pipeline.yearly_path("fields", year), ["time"]) for year in pipeline.years]
+    years = [read_table(pipeline.part_path("fields", year), ["time"]) for year in pipeline.years]
     times = pd.concat(years, ignore_index=True)["time"]
     return _gaps("analyses", times, times + pipeline.survey.step_hours * HOUR)
 
@@ -90,7 +90,7 @@ def truth_steady(pipeline: SitePipeline) -> Result:
 
 def fields_possible(pipeline: SitePipeline) -> Result:
     for year in pipeline.years:
-        fields = Fields.load(pipeline.yearly_path("fields", year))
+        fields = Fields.load(pipeline.part_path("fields", year))
         values = fields.values.to_numpy()
         for (name, units), rows in fields.catalogue.groupby(["field", "units"]):
             part, quantity = values[:, rows.index], recognise(str(name), str(units))

@@ -11,8 +11,8 @@ from sklearn.utils.extmath import randomized_svd
 from atmos_dagster.errors import InputError
 from atmos_dagster.learn.base import Stored
 from atmos_dagster.precip.physics import Mesh, derive
-from atmos_dagster.precip.quantities import Quantity, recognise
 from atmos_dagster.sources.fields import Fields, distance_km, unit_spelling
+from atmos_dagster.sources.quantities import Quantity, recognise
 
 ROWS_PER_CHUNK = 4000
 ROWS_FOR_COMPONENTS = 8000

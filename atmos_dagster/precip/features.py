@@ -42,7 +42,7 @@ def build(pipeline: SitePipeline) -> Result:
         windows.assign(lead_hours=lead, issued=analyses.issue_times(windows["end"], lead, survey.window_hours))
         for lead in survey.lead_hours
     ).dropna()
-    files = [pipeline.yearly_path("fields", year) for year in pipeline.years]
+    files = [pipeline.part_path("fields", year) for year in pipeline.years]
     notes = [read_notes(file) for file in files]
     origins = [f"{', '.join(pipeline.site.predictors)} ({year})" for year in pipeline.years]
     catalogue = merge_catalogues(
@@ -73,7 +73,7 @@ def build(pipeline: SitePipeline) -> Result:
         raise InputError(
             f"{pipeline.where}: no analysis has a known amount at any lead. Give inputs that overlap in time."
         )
-    notes += [read_notes(pipeline.yearly_path("truth", year)) for year in pipeline.years]
+    notes += [read_notes(pipeline.part_path("truth", year)) for year in pipeline.years]
     simulated = any(each["simulated"] for each in notes)
     written = [
         write_table(pipeline.features_path, table, simulated=simulated),

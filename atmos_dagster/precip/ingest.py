@@ -37,7 +37,7 @@ def truth(pipeline: SitePipeline, year: int) -> Result:
         records, simulated = gauge.records[gauge.records["start"].dt.year == year], gauge.simulated
     else:
         records, simulated = psl.fetch_rain(year, pipeline.site, pipeline.project.services, pipeline.cache)
-    path = write_table(pipeline.yearly_path("truth", year), records, simulated=simulated)
+    path = write_table(pipeline.part_path("truth", year), records, simulated=simulated)
     known = records.dropna()
     chart = {
         "y_label": "Known precipitation, mm a year",
@@ -50,7 +50,7 @@ def truth(pipeline: SitePipeline, year: int) -> Result:
 
 
 def read_truth(pipeline: SitePipeline) -> pd.DataFrame:
-    return pd.concat([read_table(pipeline.yearly_path("truth", year)) for year in pipeline.years], ignore_index=True)
+    return pd.concat([read_table(pipeline.part_path("truth", year)) for year in pipeline.years], ignore_index=True)
 
 
 def fields(pipeline: SitePipeline, year: int) -> Result:
@@ -61,7 +61,7 @@ def fields(pipeline: SitePipeline, year: int) -> Result:
         found = merge({str(file): netcdf.read_fields(file, site, year) for file in pipeline.files_of(year)})
     is_analysis = (found.values.index - pd.Timestamp(survey.first_analysis)) % (survey.step_hours * HOUR) == 0 * HOUR
     values = found.values[is_analysis].dropna(how="all")
-    path = replace(found, values=values).save(pipeline.yearly_path("fields", year))
+    path = replace(found, values=values).save(pipeline.part_path("fields", year))
     metadata = {"rows": len(values), "columns": values.shape[1], "simulated": found.simulated, **period(values.index)}
     chart = {"y_label": "Analyses a year", "x": [year], "lines": {"fields": [len(values)]}}
     return Result(f"{len(values)} analyses", [path], metadata, chart)

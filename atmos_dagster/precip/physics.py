@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from atmos_dagster.precip.quantities import Quantity
 from atmos_dagster.sources.fields import east_of
+from atmos_dagster.sources.quantities import Quantity
 
 FEWEST_POINTS_FOR_SLOPES = 6
 

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
+from atmos_dagster.learn.bootstrap import interval, resampled_totals
 from atmos_dagster.learn.calibration import best_cutoff
 
 BLOCK_DAYS = 14
-RESAMPLES = 2000
 
 
 def _ratio(top: float, bottom: float) -> float | None:
@@ -50,12 +50,10 @@ def skill(loss: np.ndarray, reference_loss: np.ndarray) -> float | None:
 
 def skill_interval(loss: np.ndarray, reference_loss: np.ndarray, times: pd.Series) -> tuple[float, float]:
     """A 95% interval from resampling whole fortnights, since one spell of weather makes many alike cases."""
-    blocks = pd.factorize((times - times.min()).dt.days // BLOCK_DAYS)[0]
-    totals = np.array([np.bincount(blocks, each) for each in (loss, reference_loss)])
-    count = totals.shape[1]
-    resampled = totals @ np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES).T
-    low, high = np.quantile((resampled[1] - resampled[0]) / np.maximum(resampled[1], 1e-12), [0.025, 0.975])
-    return float(low), float(high)
+    total, reference = resampled_totals(
+        [loss, reference_loss], ((times - times.min()).dt.days // BLOCK_DAYS).to_numpy()
+    )
+    return interval((reference - total) / np.maximum(reference, 1e-12))
 
 
 def pinball_loss(quantile: np.ndarray, observed: np.ndarray, level: float) -> np.ndarray:

@@ -3,14 +3,12 @@
 This module loads with every command and with Dagster's definitions, so it imports no scientific library.
 """
 
-import glob
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from atmos_dagster.config import FILE_NAME, R1, GaugeSettings, Project, Region
-from atmos_dagster.errors import InputError
+from atmos_dagster.config import R1, GaugeSettings, Project, Region
 from atmos_dagster.files import change_mark, code_version, content_hash, fingerprint, read_json, write_json
 from atmos_dagster.pipeline import Pipeline
 from atmos_dagster.precip.steps import REFERENCES, data_steps, model_steps
@@ -35,38 +33,18 @@ class Survey:
 
 
 class SitePipeline(Pipeline):
+    product, part_noun = "precip", "years"
+
     def __init__(self, project: Project, name: str) -> None:
         self.site = project.precip[name]
         blend = ("blend",) if len(self.site.models) > 1 and self.site.recipe == "default" else ()
         self.model_names = (*blend, *self.site.models, *REFERENCES)
-        super().__init__(project, name, project.state_folder / "precip" / name, [*data_steps(self), *model_steps(self)])
-        self.where = f"{project.folder / FILE_NAME} [precip.{name}]"
-        self.features_path, self.inputs_path = (self.folder / "features.parquet", self.folder / "inputs.parquet")
-        self.models_folder = self.folder / "models"
-
-    def yearly_path(self, step: str, year: int) -> Path:
-        return self.folder / step / f"{year}.parquet"
+        super().__init__(project, name, [*data_steps(self), *model_steps(self)])
+        self.inputs_path = self.folder / "inputs.parquet"
 
     @cached_property
     def predictor_files(self) -> list[Path]:
-        files: set[Path] = set()
-        for pattern in () if self.site.downloads_fields else self.site.predictors:
-            path = self.project.folder / Path(pattern).expanduser()
-            matches = glob.glob(str(Path(pattern).expanduser()), root_dir=self.project.folder, recursive=True)  # noqa: PTH207
-            found = (
-                list(path.rglob("*.nc"))
-                if path.is_dir()
-                else [path]
-                if path.is_file()
-                else [self.project.folder / each for each in matches]
-            )
-            if not any(each.is_file() for each in found):
-                raise InputError(
-                    f"{self.where}: no file matches {pattern!r}. Set `predictors` to netCDF files, "
-                    f'relative to {FILE_NAME}, or to "{R1}".'
-                )
-            files.update(each for each in found if each.is_file())
-        return sorted(files)
+        return [] if self.site.downloads_fields else self.find_files("predictors", self.site.predictors)
 
     @property
     def gauge_path(self) -> Path | None:
@@ -74,9 +52,13 @@ class SitePipeline(Pipeline):
             return self.cache / "ghcn" / f"{self.site.station}.{fingerprint(self.project.services.ghcn_url)}.csv"
         return None if self.site.truth == R1 else self.project.folder / Path(self.site.truth).expanduser()
 
-    def fetch_station(self, refresh: bool = False) -> None:
+    @property
+    def awaits_download(self) -> bool:
+        return bool(self.site.station and self.gauge_path and not self.gauge_path.exists())
+
+    def download(self, refresh: bool = False) -> None:
         """Download the site's GHCN station, if it has one. Its record decides the years and the leads."""
-        if self.site.station and self.gauge_path and (refresh or not self.gauge_path.exists()):
+        if self.site.station and self.gauge_path and (refresh or self.awaits_download):
             from atmos_dagster.sources.ghcn import fetch_station
 
             fetch_station(self.site.station, self.gauge_path, self.project.services, self.cache)
@@ -118,3 +100,5 @@ class SitePipeline(Pipeline):
     @property
     def years(self) -> list[int]:
         return self.survey.years
+
+    parts = years

@@ -99,14 +99,9 @@ def mlp(pipeline: SitePipeline) -> Result:
         # One network serves all leads, and learning where the weather goes teaches it more than rain alone can.
         tasks = [(network(**settings), np.column_stack([targets, cases.later_weather()]))]
     result = _train("mlp", cases, tasks)
-    notes = tasks[0][0].notes_
-    chart = {
-        "x_label": "Epoch",
-        "y_label": "Loss",
-        "x": list(range(1, len(notes["curves"]["training_loss"]) + 1)),
-        "lines": notes["curves"],
-    }
-    return replace(result, metadata=result.metadata | {"structure": str(notes["structure"])}, chart=chart)
+    first: Any = tasks[0][0]
+    metadata = result.metadata | {"structure": str(first.notes_["structure"])}
+    return replace(result, metadata=metadata, chart=first.learning_chart())
 
 
 def _rbf_table(network: Any, cases: Cases) -> Path:

@@ -1,4 +1,4 @@
-"""The demo project: a small simulated atmosphere and gauge, with no use of the network."""
+"""The demo project: small simulated inputs for both products, with no use of the network."""
 
 from pathlib import Path
 
@@ -14,6 +14,7 @@ SETTINGS = f"""\
 [services]                       # a closed local port: the demo downloads nothing
 psl_url = "http://127.0.0.1:9"
 ghcn_url = "http://127.0.0.1:9"
+modis_caliop_url = "http://127.0.0.1:9"
 
 [precip.simulated]
 latitude = 43.70
@@ -22,6 +23,11 @@ box = [9, 7]
 predictors = "simulated/psl/**/*.nc"
 truth = "simulated/gauge.csv"
 threshold_mm = 1.0
+
+[cloud.simulated-cloud]
+matchups = "simulated/matchups/*.h5"
+nwp = "simulated/nwp.nc"
+retrieve = "simulated/S_NWC_avhrr_*.nc"
 """
 
 
@@ -38,4 +44,8 @@ def create_demo(folder: Path) -> Project:
 
         write_archive(folder / "simulated" / "psl", site, YEARS)
         write_gauge(gauge, site, YEARS)  # last, so that it marks the inputs as complete
+    if not (folder / "simulated" / "nwp.nc").exists() and "simulated-cloud" in project.cloud:
+        from atmos_dagster.simulate.cloud_files import write_demo_inputs
+
+        write_demo_inputs(folder / "simulated")
     return project

@@ -1,4 +1,4 @@
-"""A loopback stand-in for PSL's subset service and GHCN's station files, with the failures seen in them."""
+"""A loopback stand-in for PSL's subset service and plain files, with the failures seen in them."""
 
 import multiprocessing
 import re
@@ -54,7 +54,7 @@ def _subset(file: str, year: int, query: dict[str, str], fault: Fault | None) ->
         return path.read_bytes()
 
 
-def _serve(address_pipe: Connection, faults: dict[int, Fault], stations: dict[str, str], log: Path | None) -> None:
+def _serve(address_pipe: Connection, faults: dict[int, Fault], files: dict[str, bytes], log: Path | None) -> None:
     requests_seen = 0
 
     class Handler(BaseHTTPRequestHandler):
@@ -78,8 +78,8 @@ def _serve(address_pipe: Connection, faults: dict[int, Fault], stations: dict[st
             address = urlsplit(self.path)
             if fault in REFUSALS:
                 return REFUSALS[fault], b"<html>The service is not available.</html>"
-            if Path(address.path).stem in stations:
-                return 200, stations[Path(address.path).stem].encode()
+            if Path(address.path).stem in files:
+                return 200, files[Path(address.path).stem]
             match = re.fullmatch(r"/(.+)\.(\d{4})\.nc", address.path)
             if (
                 not match
@@ -99,16 +99,16 @@ def _serve(address_pipe: Connection, faults: dict[int, Fault], stations: dict[st
 
 @contextmanager
 def loopback_archive(
-    faults: dict[int, Fault] | None = None, stations: dict[str, str] | None = None, log: Path | None = None
+    faults: dict[int, Fault] | None = None, files: dict[str, bytes] | None = None, log: Path | None = None
 ) -> Iterator[str]:
     """Yield an address to use as `psl_url` and `ghcn_url`.
 
-    `faults` maps a request's number, from 0, to how it fails; `stations` maps ids to CSV text; `log` gets a line
-    for each request. The server has its own process, as netCDF is not thread-safe.
+    `faults` maps a request's number, from 0, to how it fails; `files` maps names, less their suffix, to content;
+    `log` gets a line for each request. The server has its own process, as netCDF is not thread-safe.
     """
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=_serve, args=(sender, faults or {}, stations or {}, log), daemon=True)
+    process = context.Process(target=_serve, args=(sender, faults or {}, files or {}, log), daemon=True)
     process.start()
     sender.close()
     try:

@@ -22,21 +22,21 @@ VALUE = re.compile(r"[-+.]?\d|[A-Za-z]{3,9}[.,]? ?\d\d?\b.*\d\d")
 DATED = re.compile(r"(?<![\d.,])(1[789]|20|21)\d\d(\d{4,10})?(?!\d)|\d{1,2}[-/.]\w{1,9}[-/.]\d\d(\d\d)?(?!\d)")
 
 
-def read_gauge_text(path: Path) -> str:
+def read_table_text(path: Path) -> str:
     if not path.is_file():
-        raise InputError(f"{path} does not exist. Set `truth` to a gauge file, relative to atmos.toml.")
+        raise InputError(f"{path} does not exist. Paths in atmos.toml are relative to that file.")
     if path.suffix.lower() in (".xls", ".xlsx", ".ods"):
-        raise InputError(f"{path} is a workbook. Save the sheet with the gauge values as CSV.")
+        raise InputError(f"{path} is a workbook. Save the sheet with the values as CSV.")
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
             content = file.read(MAX_BYTES + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path} cannot be read ({error}). Copy or download it again.") from None
     if len(content) > MAX_BYTES:
-        raise InputError(f"{path} is above the limit of {MAX_BYTES // 10**6} MB. Keep one station's times and amounts.")
+        raise InputError(f"{path} is above the limit of {MAX_BYTES // 10**6} MB. Keep only the columns that are used.")
     text = unicodedata.normalize("NFKC", decode(content, path))
     if not text.strip():
-        raise InputError(f"{path} is empty. Export the gauge values again.")
+        raise InputError(f"{path} is empty. Export it again.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -44,38 +44,36 @@ def _split(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), [])]
 
 
-def _header_rows(head: list[str], separator: str) -> dict[int, list[str]]:
-    """The rows of names above the first long run of dated rows; export details make only short runs."""
+def _header_rows(head: list[str], separator: str, data: re.Pattern[str]) -> dict[int, list[str]]:
+    """The rows of names above the first long run of data rows; export details make only short runs."""
     rows = {at: row for at, line in enumerate(head) if len(row := _split(line, separator)) > 1 and any(row)}
     runs = [
         (is_names, list(numbers))
         for is_names, numbers in itertools.groupby(rows, lambda at: not any(map(VALUE.match, rows[at])))
     ]
     tables = [
-        (names, dated)
+        (names, filled)
         for (is_names, names), (_, body) in itertools.pairwise(runs)
-        if is_names and (dated := [at for at in body if any(map(DATED.search, rows[at]))])
+        if is_names and (filled := [at for at in body if any(map(data.search, rows[at]))])
     ]
-    for names, dated in tables:
-        if 2 * len(dated) > max(len(each) for _, each in tables):
-            fitting = [at for at in names[-3:] if abs(len(rows[at]) - len(rows[dated[0]])) <= 1] or names[-1:]
+    for names, filled in tables:
+        if 2 * len(filled) > max(len(each) for _, each in tables):
+            fitting = [at for at in names[-3:] if abs(len(rows[at]) - len(rows[filled[0]])) <= 1] or names[-1:]
             fullest = max(fitting, key=lambda at: sum(map(bool, rows[at])))
             return {at: rows[at] for at in fitting if at >= fullest}
     return {}
 
 
-def read_cells(text: str, path: Path) -> pd.DataFrame:
+def read_cells(text: str, path: Path, dated: bool = True) -> pd.DataFrame:
     """The table's cells as text, indexed by line number. Names and units on several rows are joined."""
     lines = text.split("\n")
     head = [line.lstrip("# ") for line in lines[:HEAD_LINES]]
     for separator in SEPARATORS:
-        if header := _header_rows(head, separator):
+        if header := _header_rows(head, separator, DATED if dated else VALUE):
             break
     else:
-        raise InputError(
-            f"{path}: no row of column names followed by dated rows was found. A gauge table needs a header such "
-            "as date,precip_mm and dates such as 2024-01-31 (not spreadsheet serial numbers)."
-        )
+        dates = " such as date,precip_mm and dates such as 2024-01-31 (not spreadsheet serial numbers)" * dated
+        raise InputError(f"{path}: no row of column names followed by data was found. The table needs a header{dates}.")
     names = [" ".join(filter(None, parts)) for parts in itertools.zip_longest(*header.values(), fillvalue="")]
     body = io.StringIO("\n".join(lines[max(header) + 1 :]))
     try:

@@ -1,6 +1,8 @@
 """Paced, retried downloads that are checked before anything keeps them."""
 
+import hashlib
 import logging
+import shutil
 import tempfile
 import time
 from collections.abc import Callable
@@ -15,13 +17,13 @@ from urllib3.util import Retry
 
 from atmos_dagster.config import Services
 from atmos_dagster.errors import InputError
-from atmos_dagster.files import fingerprint
+from atmos_dagster.files import atomic, fingerprint
 
 log = logging.getLogger(__name__)
 Parsed = TypeVar("Parsed")
 
 TIMEOUT_SECONDS = (20, 300)
-MAX_REPLY_BYTES = 500_000_000
+MAX_REPLY_BYTES = 4_000_000_000
 MAX_WAIT_SECONDS = 600
 # PSL has been seen to throttle until it has had a minute's silence: 13 pauses at the default pace.
 PAUSES_AFTER_429 = 13
@@ -43,7 +45,8 @@ def _save_reply(url: str, query: dict[str, str], path: Path, pause_seconds: floa
             raise BadReplyError(f"HTTP {reply.status_code}", unasked if asked is None else asked)
         if not reply.ok:
             raise InputError(
-                f"{url} answered HTTP {reply.status_code}: {reply.text[:200].strip()!r}. Check the station id, "
+                f"{url} answered HTTP {reply.status_code}: {reply.text[:200].strip()!r}. "
+                "Check the station id or address, "
                 "the years and the addresses under [services] in atmos.toml."
             )
         with path.open("wb") as file:
@@ -99,3 +102,20 @@ def fetch(url: str, query: dict[str, str], parse: Callable[[Path], Parsed], serv
                 f"{url}: {error}, after {services.attempts} attempts. Check the connection and run again later: "
                 "finished downloads are kept."
             ) from None
+
+
+def fetch_file(url: str, sha256: str | None, path: Path, services: Services, cache: Path) -> None:
+    """Keep a file as it is served, once it has the checksum, if one is given, and is no web page."""
+
+    def keep(reply: Path) -> None:
+        with reply.open("rb") as file:
+            if file.read(200).lstrip()[:1] in (b"<", b""):
+                raise InputError("the reply is empty or a web page")
+            file.seek(0)
+            if sha256 and (found := hashlib.file_digest(file, "sha256").hexdigest()) != sha256.lower():
+                raise InputError(f"the reply's SHA-256 is {found}, not {sha256}")
+        with atomic(path) as temporary:
+            shutil.copyfile(reply, temporary)
+
+    log.info("downloading %s", url)
+    fetch(url, {}, keep, services, cache)

@@ -8,7 +8,7 @@ import pandas as pd
 from atmos_dagster.config import GaugeSettings, parse_day_ends
 from atmos_dagster.errors import InputError
 from atmos_dagster.sources import ghcn, table
-from atmos_dagster.sources.cells import read_cells, read_gauge_text
+from atmos_dagster.sources.cells import read_cells, read_table_text
 from atmos_dagster.sources.readings import OpenSettingError, Readings
 
 DAY = pd.Timedelta(days=1)
@@ -84,7 +84,7 @@ def _records(ends: pd.Series, amount_mm: pd.Series, daily: bool, path: Path) -> 
 
 def read_gauge(path: Path, settings: GaugeSettings, longitude: float = 0.0) -> Gauge:
     """Read a gauge table or GHCN file. `longitude` gives the zone of GHCN's local hours if `settings` has none."""
-    text = read_gauge_text(path)
+    text = read_table_text(path)
     if ghcn.is_ghcn(text):
         readings = ghcn.read_readings(text, settings, path)
     else:

@@ -9,7 +9,7 @@ import pandas as pd
 from atmos_dagster.config import GaugeSettings, Services
 from atmos_dagster.errors import InputError
 from atmos_dagster.files import atomic
-from atmos_dagster.sources.cells import read_cells, read_gauge_text
+from atmos_dagster.sources.cells import read_cells, read_table_text
 from atmos_dagster.sources.download import fetch
 from atmos_dagster.sources.readings import Readings
 from atmos_dagster.sources.table import MM_PER_UNIT, resolve_unit
@@ -122,7 +122,7 @@ def read_readings(text: str, settings: GaugeSettings, path: Path) -> Readings:
 
 def fetch_station(station: str, path: Path, services: Services, cache: Path) -> None:
     def keep_if_valid(reply: Path) -> None:
-        text = read_gauge_text(reply)
+        text = read_table_text(reply)
         if not is_ghcn(text) or not text.endswith("\n"):
             raise InputError("the reply is not a whole GHCN table")
         with atomic(path) as temporary:

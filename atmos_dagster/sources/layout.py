@@ -111,11 +111,13 @@ def _station_names(dataset: xr.Dataset, dimension: str, rows: np.ndarray) -> lis
     return names if len(set(names)) == len(names) else None
 
 
+def place_axes(dataset: xr.Dataset, path: Path) -> tuple[xr.DataArray, xr.DataArray]:
+    latitude = _find(dataset, ("lat", "latitude"), "latitude", path)
+    return latitude, _find(dataset, ("lon", "longitude"), "longitude", path)
+
+
 def choose_places(dataset: xr.Dataset, region: Region, path: Path) -> Places:
-    lat, lon = (
-        _find(dataset, ("lat", "latitude"), "latitude", path),
-        _find(dataset, ("lon", "longitude"), "longitude", path),
-    )
+    lat, lon = place_axes(dataset, path)
     if lat.ndim > 1 or lon.ndim > 1:
         raise InputError(f"{path} is on a curved or projected grid. Regrid it to latitude and longitude.")
     latitude, longitude = np.atleast_1d(lat).astype(float), east_of(np.atleast_1d(lon).astype(float), 0)

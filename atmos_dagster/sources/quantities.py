@@ -16,6 +16,7 @@ _MIXING = {"kg/kg": (1, 0), "kgkg-1": (1, 0), "1": (1, 0), "g/kg": (0.001, 0), "
 _RAIN = {"mm": (1, 0), "kgm-2": (1, 0), "m": (1000, 0), "kg/m2/s": (21_600, 0), "kgm-2s-1": (21_600, 0)}
 QUANTITIES: dict[str, tuple[str, dict, tuple[float, float]]] = {
     "pressure": ("slp|msl|mslp|psl|prmsl", _HPA, (800, 1150)),
+    "surface_pressure": ("sp|ps|pres|psfc", _HPA, (250, 1150)),
     "height": ("hgt|z|zg|gh", _METRES, (-2000, 70_000)),
     "temperature": ("t|ta|tas|air|temp|temperature", _KELVIN, (140, 350)),
     "relative_humidity": ("r|rh|rhum|hurs?", {"%": (1, 0), "percent": (1, 0)}, (-30, 200)),

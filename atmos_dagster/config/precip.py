@@ -1,21 +1,14 @@
-"""A project's `atmos.toml`, checked and frozen."""
+"""The settings of a precipitation site."""
 
-import difflib
 import re
-import tomllib
-from collections.abc import Mapping
 from datetime import date, timedelta
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 from zoneinfo import available_timezones
 
-import pydantic
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from atmos_dagster.errors import InputError
-from atmos_dagster.files import read_text
+from atmos_dagster.config.base import Ascending, NotEmpty, OneOrMore, Patterns, Seed, Settings, Structure, ascending
 
-FILE_NAME = "atmos.toml"
 R1 = "ncep-r1"
 GHCN_PREFIX = "ghcn:"
 
@@ -35,31 +28,6 @@ def parse_day_ends(text: str) -> timedelta:
     if not offset:
         raise ValueError('"00:00" would end a day before it begins; write "24:00" for the calendar day')
     return offset
-
-
-def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-def _ascending(values: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(sorted(set(values)))
-
-
-OneOrMore = BeforeValidator(_as_list)
-NotEmpty = Field(min_length=1)
-Ascending = AfterValidator(_ascending)
-Structure = Annotated[tuple[Annotated[int, Field(ge=1, le=4096)], ...], NotEmpty]
-
-
-class Settings(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class Services(Settings):
-    psl_url: str = Field("https://psl.noaa.gov/thredds/ncss/grid/Datasets/ncep.reanalysis", pattern="^https?://")
-    ghcn_url: str = Field("https://noaa-ghcn-pds.s3.amazonaws.com/csv/by_station", pattern="^https?://")
-    pause_seconds: float = Field(5.0, ge=0)
-    attempts: PositiveInt = 7
 
 
 class MlpSettings(Settings):
@@ -149,12 +117,12 @@ class Region(Settings):
     latitude: float = Field(ge=-90, le=90)
     longitude: float = Field(ge=-180, le=360)
     box: tuple[Annotated[int, Field(ge=1, le=40)], Annotated[int, Field(ge=1, le=40)]] = (13, 10)
-    variables: Annotated[tuple[str, ...], OneOrMore, NotEmpty] | None = None
+    variables: Patterns | None = None
     levels_hpa: Annotated[tuple[PositiveInt, ...], OneOrMore, NotEmpty] | None = None
 
 
 class Site(Region, GaugeSettings):
-    predictors: Annotated[tuple[str, ...], OneOrMore, NotEmpty] = (R1,)
+    predictors: Patterns = (R1,)
     truth: str = Field(R1, min_length=1)
     years: tuple[Annotated[int, Field(ge=1800)], Annotated[int, Field(le=2200)]] | None = None
     window_hours: int | None = Field(None, ge=1, le=240)
@@ -168,9 +136,9 @@ class Site(Region, GaugeSettings):
     heavy_mm: Annotated[tuple[float, ...], OneOrMore, Ascending] | None = None
     test_from: date | None = None
     recipe: Literal["default", "paper"] = "default"
-    models: Annotated[tuple[Family, ...], OneOrMore, NotEmpty, Ascending] = _ascending(get_args(Family))
+    models: Annotated[tuple[Family, ...], OneOrMore, NotEmpty, Ascending] = ascending(get_args(Family))
     folds: int = Field(5, ge=2, le=20)
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: Seed = 0
     mlp: MlpSettings = MlpSettings()
     rbf: RbfSettings = RbfSettings()
     forest: ForestSettings = ForestSettings()
@@ -208,78 +176,3 @@ class Site(Region, GaugeSettings):
     @property
     def downloads_fields(self) -> bool:
         return self.predictors == (R1,)
-
-    def pick(self, *names: str) -> dict[str, Any]:
-        return self.model_dump(mode="json", include=set(names))
-
-
-def identifier(site_name: str) -> str:
-    """A site's name as Dagster and SQL accept it."""
-    return site_name.replace("-", "_").lower()
-
-
-class Project(Settings):
-    folder: Path
-    services: Services = Services()
-    precip: dict[str, Site] = {}
-
-    @field_validator("precip")
-    @classmethod
-    def _names_are_plain(cls, sites: dict[str, Site]) -> dict[str, Site]:
-        for name in sites:
-            if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,59}", name):
-                raise ValueError(f"name the site {name!r} with letters a-z, digits, _ and -, a letter first")
-        if len({identifier(name) for name in sites}) < len(sites):
-            raise ValueError("two site names differ only in letter case or in - and _; rename one")
-        return sites
-
-    @property
-    def state_folder(self) -> Path:
-        return self.folder / ".atmos"
-
-    def select(self, names: list[str] | None) -> list[str]:
-        """The named sites, or all of them."""
-        path = self.folder / FILE_NAME
-        if not self.precip:
-            raise InputError(f"{path} has no site. Add one with `atmos init . --site NAME --lat LAT --lon LON`.")
-        for name in names or []:
-            if name not in self.precip:
-                raise InputError(f"{path} has no site {name!r}. Its sites are: {', '.join(self.precip)}.")
-        return list(dict.fromkeys(names or self.precip))
-
-
-def _explain(error: Mapping[str, Any]) -> str:
-    key = ".".join(str(part) for part in error["loc"])
-    if error["type"] == "extra_forbidden":
-        tables = (Site, Services, MlpSettings, RbfSettings, ForestSettings)
-        known = ["precip", "services", *(name for table in tables for name in table.model_fields)]
-        close = [
-            name for name in difflib.get_close_matches(error["loc"][-1].lower(), known) if name != error["loc"][-1]
-        ]
-        return f"{key}: unknown key; " + (f"did you mean {close[0]}?" if close else "see docs/settings.md.")
-    if error["type"] == "missing":
-        return f"{key}: missing; add it."
-    given = "" if isinstance(error["input"], dict) else f" = {error['input']!r}"
-    return f"{key}{given}: {error['msg'].removeprefix('Value error, ')}."
-
-
-def parse_project(text: str, folder: Path) -> Project:
-    path = folder / FILE_NAME
-    try:
-        given = tomllib.loads(text)
-        if "folder" in given:
-            raise InputError(f"{path}: folder: unknown key; a project's folder is the one that holds this file.")
-        return Project(folder=folder.resolve(), **given)
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}. Put text in quotes, and use / in paths.") from None
-    except pydantic.ValidationError as error:
-        raise InputError(f"{path}: " + "\n  ".join(_explain(each) for each in error.errors())) from None
-
-
-def load_project(folder: Path | str = ".") -> Project:
-    path = Path(folder).resolve() / FILE_NAME
-    if not path.is_file():
-        raise InputError(
-            f"{path} does not exist. Change to a project's folder, or start one with `atmos init` or `atmos demo`."
-        )
-    return parse_project(read_text(path), path.parent)

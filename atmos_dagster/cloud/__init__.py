@@ -1,0 +1,1 @@
+"""The cloud top product: matchups, features, models, their verification and retrieval."""

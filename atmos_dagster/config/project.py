@@ -1,0 +1,98 @@
+"""A project's `atmos.toml`, checked and frozen."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import pydantic
+from pydantic import model_validator
+
+from atmos_dagster.config.base import (
+    Services,
+    Settings,
+)
+from atmos_dagster.config.cloud import PaperSizes, Retrieval
+from atmos_dagster.config.precip import ForestSettings, MlpSettings, RbfSettings, Site
+from atmos_dagster.errors import InputError
+from atmos_dagster.files import read_text
+
+FILE_NAME = "atmos.toml"
+
+
+def identifier(site_name: str) -> str:
+    """A site's name as Dagster and SQL accept it."""
+    return site_name.replace("-", "_").lower()
+
+
+class Project(Settings):
+    folder: Path
+    services: Services = Services()
+    precip: dict[str, Site] = pydantic.Field(default_factory=dict)
+    cloud: dict[str, Retrieval] = pydantic.Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _names_are_plain(self) -> Self:
+        for name in self.names:
+            if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,59}", name):
+                raise ValueError(f"name the site {name!r} with letters a-z, digits, _ and -, a letter first")
+        if len({identifier(name) for name in self.names}) < len(self.names):
+            raise ValueError("two names are the same, or differ only in letter case or in - and _; rename one")
+        return self
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.precip, *self.cloud]
+
+    @property
+    def state_folder(self) -> Path:
+        return self.folder / ".atmos"
+
+    def select(self, names: list[str] | None) -> list[str]:
+        """The named sites and retrievals, or all of them."""
+        path = self.folder / FILE_NAME
+        if not self.names:
+            raise InputError(f"{path} has no site. Add one with `atmos init . --site NAME --lat LAT --lon LON`.")
+        for name in names or []:
+            if name not in self.names:
+                raise InputError(f"{path} has no site {name!r}. Its sites are: {', '.join(self.names)}.")
+        return list(dict.fromkeys(names or self.names))
+
+
+def _explain(error: Mapping[str, Any]) -> str:
+    key = ".".join(str(part) for part in error["loc"])
+    if error["type"] == "extra_forbidden":
+        tables = (Site, Services, MlpSettings, RbfSettings, ForestSettings, Retrieval, PaperSizes)
+        known = ["precip", "cloud", "services", *(name for table in tables for name in table.model_fields)]
+        close = [
+            name for name in difflib.get_close_matches(error["loc"][-1].lower(), known) if name != error["loc"][-1]
+        ]
+        return f"{key}: unknown key; " + (f"did you mean {close[0]}?" if close else "see docs/settings.md.")
+    if error["type"] == "missing":
+        return f"{key}: missing; add it."
+    given = "" if isinstance(error["input"], dict) else f" = {error['input']!r}"
+    return f"{key}{given}: {error['msg'].removeprefix('Value error, ')}.".removeprefix(": ")
+
+
+def parse_project(text: str, folder: Path) -> Project:
+    path = folder / FILE_NAME
+    try:
+        given = tomllib.loads(text)
+        if "folder" in given:
+            raise InputError(f"{path}: folder: unknown key; a project's folder is the one that holds this file.")
+        return Project(folder=folder.resolve(), **given)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}. Put text in quotes, and use / in paths.") from None
+    except pydantic.ValidationError as error:
+        raise InputError(f"{path}: " + "\n  ".join(_explain(each) for each in error.errors())) from None
+
+
+def load_project(folder: Path | str = ".") -> Project:
+    path = Path(folder).resolve() / FILE_NAME
+    if not path.is_file():
+        raise InputError(
+            f"{path} does not exist. Change to a project's folder, or start one with `atmos init` or `atmos demo`."
+        )
+    return parse_project(read_text(path), path.parent)

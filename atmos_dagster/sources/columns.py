@@ -1,0 +1,79 @@
+"""Named columns from a user's table: CSV, Parquet or npz."""
+
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from atmos_dagster.errors import InputError
+from atmos_dagster.sources.cells import read_cells, read_table_text
+from atmos_dagster.sources.fields import plain_name
+from atmos_dagster.sources.table import UNKNOWN_WORDS
+
+SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".parquet", ".npz")
+FILLS = (-999, -9999, -32767, -32768)
+
+
+def _npz(path: Path) -> pd.DataFrame:
+    """A matrix `x` gives the columns x0, x1 and so on."""
+    with np.load(path) as arrays:
+        columns = {name: arrays[name].squeeze() for name in arrays}
+    flat = {name: each for name, each in columns.items() if each.ndim == 1}
+    return pd.DataFrame(
+        flat
+        | {
+            f"{name}{at}": column
+            for name, each in columns.items()
+            if each.ndim == 2
+            for at, column in enumerate(each.T)
+        }
+    )
+
+
+def read_columns(path: Path) -> pd.DataFrame:
+    """Every column, under its plain name. The index is what an error should call each row."""
+    suffix = path.suffix.lower()
+    try:
+        table = pd.read_parquet(path) if suffix == ".parquet" else _npz(path) if suffix == ".npz" else None
+    except (ValueError, EOFError, zipfile.BadZipFile, pa.ArrowException) as error:
+        raise InputError(
+            f"{path} cannot be read as a table ({error}). Save it again, with columns of one length."
+        ) from None
+    if table is None:
+        table = read_cells(read_table_text(path), path, dated=False)
+    else:
+        table = table.set_axis(pd.RangeIndex(1, len(table) + 1))
+    return table.rename(columns=lambda name: plain_name(str(name)))
+
+
+def column(table: pd.DataFrame, name: str, path: Path) -> pd.Series:
+    matches = [at for at, each in enumerate(table) if each == plain_name(name)]
+    if len(matches) != 1:
+        cause = "several columns" if matches else "no column"
+        raise InputError(f"{path} has {cause} {name!r}. Its columns are: {', '.join(table.columns[:40])}.")
+    return table.iloc[:, matches[0]]
+
+
+def numbers(table: pd.DataFrame, name: str, path: Path) -> np.ndarray:
+    """A column as float32, with NaN for unknown. "a - b" is the difference of two."""
+    first, minus, second = name.partition(" - ")
+    if minus and plain_name(name) not in table:
+        return numbers(table, first, path) - numbers(table, second, path)
+    cells = column(table, name, path)
+    if not pd.api.types.is_numeric_dtype(cells):
+        text = cells.astype(str).fillna("").str.lower()
+        # A comma is a decimal comma unless the column also has points, when it separates thousands.
+        cells = pd.to_numeric(
+            text.str.replace(",", "" if text.str.contains(".", regex=False).any() else "."), errors="coerce"
+        )
+        for row in text.index[cells.isna() & ~text.isin(UNKNOWN_WORDS)][:1]:
+            raise InputError(f"{path}, row {row}: {name} is {text[row]!r}, which is not a number. Correct or empty it.")
+    values = cells.to_numpy(np.float32, na_value=np.nan)
+    return np.where(np.isin(values, FILLS) | ~(np.abs(values) < 1e19), np.float32("nan"), values)
+
+
+def first_of(table: pd.DataFrame, names: Sequence[str], path: Path) -> np.ndarray | None:
+    return next((numbers(table, name, path) for name in names if name in table), None)
