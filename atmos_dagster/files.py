@@ -1,4 +1,4 @@
-"""Reading text, atomic writes and fingerprints."""
+"""Atomic writes and fingerprints."""
 
 import hashlib
 import json
@@ -8,10 +8,6 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
-
-from charset_normalizer import from_bytes
-
-from atmos_dagster.errors import InputError
 
 
 @contextmanager
@@ -24,18 +20,6 @@ def atomic(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
-
-
-def decode(content: bytes, path: Path) -> str:
-    """A user's text file, in whatever encoding it was saved."""
-    best = from_bytes(content).best()
-    if best is None:
-        raise InputError(f"{path} is not a text file. Save it as plain text (a table as CSV).")
-    return str(best)
-
-
-def read_text(path: Path) -> str:
-    return decode(path.read_bytes(), path)
 
 
 def write_text(path: Path, text: str) -> Path:

@@ -7,10 +7,10 @@ from typing import Any
 
 from atmos_dagster.cloud.matchups import read_source
 from atmos_dagster.cloud.pipeline import CloudPipeline
-from atmos_dagster.config import FILE_NAME, GHCN_PREFIX, R1, Services, load_project, parse_project
+from atmos_dagster.config import FILE_NAME, GHCN_PREFIX, R1, Services, load_project, parse_project, read_settings
 from atmos_dagster.config.cloud import MODIS_CALIOP
 from atmos_dagster.errors import InputError
-from atmos_dagster.files import read_text, write_text
+from atmos_dagster.files import write_text
 from atmos_dagster.precip.ingest import gauge_of
 from atmos_dagster.precip.site import SitePipeline, Survey
 from atmos_dagster.precip.survey import take_survey
@@ -98,7 +98,7 @@ def _begin(folder: Path, name: str, given: dict[str, Any], *paths: str) -> tuple
     for key in (key for key in paths if key in settings):
         patterns = [_from_project(each, folder) for each in ([settings[key]] if key == "truth" else settings[key])]
         settings[key] = patterns if len(patterns) > 1 else patterns[0]
-    return read_text(path).replace("\r\n", "\n").rstrip() + "\n" if path.exists() else HEADER, settings
+    return read_settings(path).rstrip() + "\n" if path.exists() else HEADER, settings
 
 
 def add_site(folder: Path, name: str, given: dict[str, Any], ask: Ask) -> str:

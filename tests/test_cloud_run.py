@@ -259,7 +259,9 @@ TABLE = {"matchups": "table.csv", "target": "top", "predictors": ["bt11", "BT11 
 def test_a_table_is_set_up_trained_and_retrieved(atmos, tmp_path, monkeypatch):
     table = table_of_clouds()
     table.loc[1, "BT12"] = np.nan
-    (tmp_path / "table.csv").write_text("Matchups\n\n" + table.to_csv(index=False, sep=";", decimal=","))
+    (tmp_path / "table.csv").write_text(
+        "Matchups\n\n" + table.to_csv(index=False, sep=";", decimal=",") + "Total;1;2;3;4;5;99999\n"
+    )
     (tmp_path / "atmos.toml").write_text(CLOSED)
     monkeypatch.setattr(sys, "stdin", io.StringIO("top\n" + ", ".join(TABLE["predictors"]) + "\n"))
     assert atmos(tmp_path, "init", ".", "--site", "tops", "--matchups", "table.csv", "--group", "site").code == 0
@@ -312,6 +314,7 @@ def test_a_downloaded_npz_is_checked_and_split_at_random(atmos, tmp_path):
         ({}, {"top": lambda table: 100 * table["top"]}, "Give the target in hPa"),
         ({}, {"top": lambda table: table["top"].where(table.index < 100)}, "too few complete cloudy rows"),
         ({}, {"BT11": "cold"}, "row 2: bt11 is 'cold'"),
+        ({}, {"psur": ["1,001", "998"] * 450}, "thousands separators"),
         ({"caliop": "*.hdf"}, {}, "needs all of"),
     ],
 )

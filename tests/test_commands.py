@@ -28,9 +28,9 @@ def daily(tmp_path):
     (tmp_path / "atmos.toml").write_text(CLOSED)
     days = pd.date_range("2010-01-01", "2015-12-31")
     pd.DataFrame({"Date": days.strftime("%m/%d/%Y"), "Rain": np.arange(len(days)) % 3 / 10}).to_csv(
-        tmp_path / 'my "gauge".csv', index=False
+        tmp_path / 'my "雨量".csv', index=False
     )
-    return tmp_path / 'my "gauge".csv'
+    return tmp_path / 'my "雨量".csv'
 
 
 def test_init_asks_what_a_daily_gauge_leaves_open(atmos, daily, monkeypatch):

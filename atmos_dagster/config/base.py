@@ -17,7 +17,7 @@ def ascending(values: tuple[Any, ...]) -> tuple[Any, ...]:
 OneOrMore = BeforeValidator(_as_list)
 NotEmpty = Field(min_length=1)
 Ascending = AfterValidator(ascending)
-Patterns = Annotated[tuple[str, ...], OneOrMore, NotEmpty]
+Patterns = Annotated[tuple[Annotated[str, NotEmpty], ...], OneOrMore, NotEmpty]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Structure = Annotated[tuple[Annotated[int, Field(ge=1, le=4096)], ...], NotEmpty]
 

@@ -17,7 +17,6 @@ from atmos_dagster.config.base import (
 from atmos_dagster.config.cloud import PaperSizes, Retrieval
 from atmos_dagster.config.precip import ForestSettings, MlpSettings, RbfSettings, Site
 from atmos_dagster.errors import InputError
-from atmos_dagster.files import read_text
 
 FILE_NAME = "atmos.toml"
 
@@ -89,10 +88,17 @@ def parse_project(text: str, folder: Path) -> Project:
         raise InputError(f"{path}: " + "\n  ".join(_explain(each) for each in error.errors())) from None
 
 
+def read_settings(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not in UTF-8, as TOML must be. Save it again with that encoding.") from None
+
+
 def load_project(folder: Path | str = ".") -> Project:
     path = Path(folder).resolve() / FILE_NAME
     if not path.is_file():
         raise InputError(
             f"{path} does not exist. Change to a project's folder, or start one with `atmos init` or `atmos demo`."
         )
-    return parse_project(read_text(path), path.parent)
+    return parse_project(read_settings(path), path.parent)

@@ -27,9 +27,11 @@ def _gaps(what: str, starts: pd.Series, ends: pd.Series) -> Result:
     if lengths.empty:
         return Result(f"No gaps in the {what}.", metadata={"gaps": 0})
     longest, share = lengths.idxmax(), lengths.sum() / (ends.max() - starts.min())
+    hours = lengths[longest] / HOUR
+    length = f"{hours:g} h" if hours < 48 else f"{hours / 24:,.0f} days"
     return Result(
         f"Gaps in the {what}: {len(lengths):,}, {share:.1%} of the record; the longest is "
-        f"{lengths[longest] / (24 * HOUR):g} days, until {starts[longest]:%Y-%m-%d}. They are left out.",
+        f"{length}, until {starts[longest]:%Y-%m-%d}. They are left out.",
         metadata={"gaps": len(lengths), "share_missing": share},
         passed=False,
     )

@@ -63,7 +63,7 @@ def _years(pipeline: SitePipeline, with_fields: set[int], with_truth: set[int]) 
             f"{min(with_truth)} to {max(with_truth)}{f', and `years` is {list(site.years)}' if site.years else ''}, "
             f"with no year in common. Give inputs that overlap (Reanalysis 1 ended on {psl.LAST_STAMP:%Y-%m-%d})."
         )
-    return sorted(shared)
+    return sorted(year for year in with_fields if min(shared) <= year <= max(shared))
 
 
 def take_survey(pipeline: SitePipeline) -> Survey:

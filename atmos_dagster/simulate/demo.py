@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from atmos_dagster.config import FILE_NAME, Project, load_project
+from atmos_dagster.config import FILE_NAME, Project, load_project, read_settings
 from atmos_dagster.errors import InputError
-from atmos_dagster.files import read_text, write_text
+from atmos_dagster.files import write_text
 
 YEARS = range(2019, 2024)
 TITLE = "# The atmos demo. Its data are simulated, so its scores support no claim of skill."
@@ -36,7 +36,7 @@ def create_demo(folder: Path) -> Project:
     path, gauge = folder / FILE_NAME, folder / "simulated" / "gauge.csv"
     if not path.exists():
         write_text(path, SETTINGS)
-    elif not read_text(path).startswith(TITLE):
+    elif not read_settings(path).startswith(TITLE):
         raise InputError(f"{path} belongs to another project. Give the demo a new folder: `atmos demo DIR`.")
     project = load_project(folder)
     if not gauge.exists() and (site := project.precip.get("simulated")):

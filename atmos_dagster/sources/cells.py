@@ -10,13 +10,14 @@ import zlib
 from pathlib import Path
 
 import pandas as pd
+from charset_normalizer import from_bytes
 
 from atmos_dagster.errors import InputError
-from atmos_dagster.files import decode
 
 MAX_BYTES = 300_000_000
 HEAD_LINES = 300
 SEPARATORS = (";", "\t", "|", ",", " ")  # commas and spaces also turn up inside cells, so they come last
+NO_DATA = r"#|```|(grand )?totals?:?$|sum:?$"
 VALUE = re.compile(r"[-+.]?\d|[A-Za-z]{3,9}[.,]? ?\d\d?\b.*\d\d")
 # A date in any spelling has a year in it, or three short numbers.
 DATED = re.compile(r"(?<![\d.,])(1[789]|20|21)\d\d(\d{4,10})?(?!\d)|\d{1,2}[-/.]\w{1,9}[-/.]\d\d(\d\d)?(?!\d)")
@@ -34,10 +35,12 @@ def read_table_text(path: Path) -> str:
         raise InputError(f"{path} cannot be read ({error}). Copy or download it again.") from None
     if len(content) > MAX_BYTES:
         raise InputError(f"{path} is above the limit of {MAX_BYTES // 10**6} MB. Keep only the columns that are used.")
-    text = unicodedata.normalize("NFKC", decode(content, path))
+    if (decoded := from_bytes(content).best()) is None:
+        raise InputError(f"{path} is not a text file. Save the table as CSV.")
+    text = unicodedata.normalize("NFKC", str(decoded))
     if not text.strip():
         raise InputError(f"{path} is empty. Export it again.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("−", "-")
 
 
 def _split(line: str, separator: str) -> list[str]:
@@ -85,7 +88,7 @@ def read_cells(text: str, path: Path, dated: bool = True) -> pd.DataFrame:
         raise InputError(f"{path}: its rows do not all fit the header ({str(error).strip()}). Mend that row.") from None
     cells = cells.fillna("").apply(lambda column: column.str.strip())
     cells.index += max(header) + 2
-    cells = cells[cells.ne("").any(axis=1) & ~cells[0].str.startswith("#")]
+    cells = cells[cells.ne("").any(axis=1) & ~cells[0].str.match(NO_DATA, case=False)]
     for line in cells.index[cells.pop(len(names)) != ""][:1]:
         raise InputError(
             f"{path}, line {line}: it has more cells than the header. With a decimal comma, separate the columns "

@@ -65,6 +65,12 @@ def numbers(table: pd.DataFrame, name: str, path: Path) -> np.ndarray:
     cells = column(table, name, path)
     if not pd.api.types.is_numeric_dtype(cells):
         text = cells.astype(str).fillna("").str.lower()
+        marked = text.str.contains("[.,]")
+        if marked.any() and text[marked].str.fullmatch(r"[1-9][.,]\d{3}").all() and text.str.fullmatch(r"\d{3}").any():
+            raise InputError(
+                f"{path}, row {marked.idxmax()}: {name} is {text[marked.idxmax()]!r}, which could be about one or "
+                "about a thousand. Save the numbers without thousands separators."
+            )
         # A comma is a decimal comma unless the column also has points, when it separates thousands.
         cells = pd.to_numeric(
             text.str.replace(",", "" if text.str.contains(".", regex=False).any() else "."), errors="coerce"

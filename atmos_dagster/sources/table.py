@@ -28,8 +28,6 @@ UNKNOWN_WORDS = ("", "na", "n/a", "nan", "null", "none", "m", "missing", "-", "-
 UNKNOWN_CODES = (-99, -99.9, -99.99, -999, -999.9, -999.99, -9999, -9999.9, -99999, 999.9, 9999, 9999.9, 99999)
 TRACE_WORDS = ("t", "tr", "trace")
 CLOCK = r"\d{1,2}:\d\d(:\d\d)?( ?[AaPp][Mm])?"
-UTC_OFFSET = r"(?<=\d) ?(Z|UTC|GMT|[-+]\d\d:?\d\d|[-+]\d\d)$"
-END_OF_DAY = r"(?<=[ T])24:00"
 NUMERIC_DATE = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d\d)(?!\d)"
 
 
@@ -104,32 +102,44 @@ def _day_first(text: pd.Series, settings: GaugeSettings, path: Path) -> bool:
     return bool(day_first)
 
 
-def parse_stamps(text: pd.Series, settings: GaugeSettings, path: Path) -> tuple[pd.Series, pd.Series]:
-    """Clock times as written, and their offsets from UTC where they state one."""
-    original = text
-    zone = text.where(text.str.contains(":"), "").str.extract(UTC_OFFSET)[0].dropna()
-    offsets = {each: pd.Timestamp(f"2000-01-01 00:00 {each}").utcoffset() for each in zone.unique()}
-    text = text.mask(text.index.isin(zone.index), text[zone.index].str.replace(UTC_OFFSET, "", regex=True))
+def _dates(text: pd.Series, settings: GaugeSettings, path: Path) -> pd.Series:
     if text.str.match(NUMERIC_DATE).any():
-        text = text.str.replace(
-            NUMERIC_DATE, r"\2/\1/\3" if _day_first(text, settings, path) else r"\1/\2/\3", regex=True
-        )
+        month_first = r"\2/\1/\3" if _day_first(text, settings, path) else r"\1/\2/\3"
+        text = text.str.replace(NUMERIC_DATE, month_first, regex=True)
         text = text.mask(text.str.match(r"(1[3-9]|[23]\d)/\d\d?/"), "")  # the parser would swap day and month
-    text = text.str.replace(r"^(\d{8})(\d\d)$", r"\1 \2:00", regex=True)
-    next_day = text.str.contains(END_OF_DAY)
-    stamp = pd.to_datetime(text.str.replace(END_OF_DAY, "00:00", regex=True), format="mixed", errors="coerce", utc=True)
-    stamp = stamp.dt.tz_localize(None).where(
-        text.str.contains(r"\d.*\d.*\d.*\d") & ~text.str.fullmatch(r"\d{1,7}|\d{4}\D\d\d?")
-    )
+    is_whole_date = text.str.contains(r"\d.*\d.*\d") & ~text.str.fullmatch(r"\d{1,7}|\d{4}\D\d\d?|\D+\d{4}")
+    dates = pd.to_datetime(text.where(is_whole_date), format="mixed", errors="coerce", utc=True).dt.tz_localize(None)
+    two_digit_future = (dates > pd.Timestamp.now() + pd.Timedelta(days=2)) & ~text.str.contains(r"\d{4}")
+    return dates.mask(two_digit_future, dates - pd.DateOffset(years=100))
+
+
+def _clock(text: str) -> tuple[pd.Timedelta, pd.Timedelta | None]:
+    """The time since midnight, and any offset from UTC."""
+    days = int(text.startswith("24:"))
+    text = re.sub(r"(UTC|GMT)(?=[-+])", "", re.sub("^24:", "00:", text))  # the parser reads UTC+2 as two hours west
+    moment = pd.to_datetime(f"2000-01-01 {text}".strip(), errors="coerce")
+    if pd.isna(moment):
+        return pd.NaT, None
+    return moment.tz_localize(None) - pd.Timestamp("2000-01-01") + pd.Timedelta(days=days), moment.utcoffset()
+
+
+def parse_stamps(text: pd.Series, settings: GaugeSettings, path: Path) -> tuple[pd.Series, pd.Series]:
+    """Clock times as written, and their offsets from UTC where they state one.
+
+    Dates and times of day repeat, so each is parsed once however long the record.
+    """
+    spaced = text.str.replace(r"^(\d{8})(\d\d)$", r"\1 \2:00", regex=True)
+    day = spaced.str.replace(r"[ T,]*\d\d?:\d\d.*$", "", regex=True)
+    clock = spaced.str.replace(r"^.*?(\d\d?:\d\d.*)?$", r"\1", regex=True)
+    dates = _dates(day.drop_duplicates(), settings, path).to_numpy()[day.factorize()[0]]
+    which, clocks = clock.factorize()
+    since_midnight, offsets = (pd.to_timedelta(list(each))[which] for each in zip(*map(_clock, clocks), strict=True))
+    stamp = pd.Series(dates + since_midnight, text.index)
     for line in stamp.index[stamp.isna()][:1]:
         raise InputError(
-            f"{path}, line {line}: {original[line]!r} is not a date. Write it like 2024-01-31 or 2024-01-31 07:00."
+            f"{path}, line {line}: {text[line]!r} is not a date. Write it like 2024-01-31 or 2024-01-31 07:00."
         )
-    two_digit_future = (stamp > pd.Timestamp.now() + pd.Timedelta(days=2)) & ~text.str.contains(r"\d{4}")
-    stamp = stamp.mask(two_digit_future, stamp - pd.DateOffset(years=100)) + pd.to_timedelta(
-        next_day.astype(int), unit="D"
-    )
-    return stamp, pd.to_timedelta(zone.map(offsets)).reindex(text.index)
+    return stamp, pd.Series(offsets, text.index)
 
 
 def resolve_unit(name: str, settings: GaugeSettings, path: Path) -> str:
@@ -158,6 +168,7 @@ def resolve_unit(name: str, settings: GaugeSettings, path: Path) -> str:
 
 def _amounts(cells: pd.Series, settings: GaugeSettings, path: Path) -> pd.Series:
     unit = resolve_unit(str(cells.name), settings, path)
+    lines, which, cells = cells.index, cells.factorize()[0], cells.drop_duplicates()
     text = cells.str.lower().str.removesuffix(unit).str.strip()
     numbers = pd.to_numeric(text.replace(TRACE_WORDS, "0").str.replace(",", "."), errors="coerce").astype(float)
     words = [*UNKNOWN_WORDS, *(each.lower() for each in settings.missing_values if isinstance(each, str))]
@@ -169,7 +180,7 @@ def _amounts(cells: pd.Series, settings: GaugeSettings, path: Path) -> pd.Series
             f"{path}, line {line}: {cells[line]!r} is not an amount. Correct it, leave it empty if it is unknown, "
             "or list it in `missing_values`."
         )
-    return numbers.mask(unknown) * MM_PER_UNIT[unit]
+    return pd.Series((numbers.mask(unknown) * MM_PER_UNIT[unit]).to_numpy()[which], lines)
 
 
 def read_readings(cells: pd.DataFrame, settings: GaugeSettings, path: Path) -> Readings:
@@ -188,5 +199,5 @@ def read_readings(cells: pd.DataFrame, settings: GaugeSettings, path: Path) -> R
     candidates = (with_unit if len(named) > 1 else named) or named or (numeric if len(numeric) == 1 else [])
     amount_column = _choose(cells, candidates, settings.amount_column, "amount_column", path)
     stamp, utc_offset = parse_stamps(text, settings, path)
-    is_daily = (stamp == stamp.dt.normalize()).all() and not text.str.contains(END_OF_DAY).all()
+    is_daily = (stamp == stamp.dt.normalize()).all() and not text.str.contains("[ T]24:00").all()
     return Readings(stamp, _amounts(cells[amount_column], settings, path), bool(is_daily), utc_offset)
