@@ -22,7 +22,7 @@ from atmos_dagster.simulate.server import loopback_archive
 
 NOON = pd.Timestamp("2009-06-01 12:00")
 SCENE = sky.observe(NOON, 700, 61, seed=3, latitude=10)
-SWATHS = {"matchups": "matchups/*.h5", "nwp": "nwp.nc", "retrieve": "swaths/*.nc"}
+SWATHS = {"matchups": "matchups/*.h5", "nwp": "nwp*.nc", "retrieve": "swaths/*.nc"}
 
 
 @pytest.fixture(scope="module")
@@ -84,9 +84,9 @@ def test_changing_test_truth_changes_no_prediction(atmos, trained, copied):
 def test_a_new_file_adds_only_its_own_work(atmos, copied):
     assert redone(atmos(copied, "run")) == {"matchups", "retrievals"}  # the copies have new time stamps
     assert "nothing to do" in atmos(copied, "run").text
-    cloud_files.write_level1c(
-        copied / "swaths" / "second.nc", sky.observe(NOON + pd.Timedelta(hours=1), 20, 61, seed=4)
-    )
+    next_day = NOON + pd.Timedelta(days=1)
+    cloud_files.write_level1c(copied / "swaths" / "second.nc", sky.observe(next_day, 20, 61, seed=4))
+    cloud_files.write_nwp(copied / "nwp-next.nc", [next_day], step_degrees=5)
     outcome = atmos(copied, "run")
     assert redone(outcome) == {"retrievals"} and outcome.text.count("pixels are cloudy") == 1
     cloud_files.write_atrain(copied / "matchups" / "new_avhrr_match.h5", sky.observe(NOON, 300, 5, seed=77))

@@ -138,7 +138,9 @@ def test_a_morning_reading_follows_summer_time(read):
     assert ((records["end"] - records["start"]) / pd.Timedelta(hours=1)).tolist() == [24, 23, 24]
 
 
-@pytest.mark.parametrize("spelling", ["%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%S%z", "%d.%m.%Y %H:%M UTC%z", "%m/%d/%Y %I:%M %p"])
+@pytest.mark.parametrize(
+    "spelling", ["%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%S%z", "%d.%m.%Y %H:%M UTC%z", "%m/%d/%Y %I:%M %p"]
+)
 def test_an_hourly_clock_that_falls_back_loses_no_hour(read, spelling):
     ends = pd.date_range("2021-10-30 20:00", periods=10, freq="h", tz="UTC")
     table = pd.DataFrame({"time": ends.tz_convert("Europe/Paris").strftime(spelling), "rain_mm": range(10)})

@@ -91,8 +91,8 @@ def read_source(pipeline: CloudPipeline, path: Path) -> tuple[pd.DataFrame, dict
     expressions, simulated = None, False
     instruments: list[str] = []
     if path in pipeline.lidar_files:
-        nearby = [pipeline.near_in_time(kind, path) for kind in ("swaths", "nwp")]
-        table, instruments, simulated = collocate(path, nearby[0], nearby[1], settings.max_km, settings.max_minutes)
+        swaths, nwp_files = pipeline.to_collocate(path)
+        table, instruments, simulated = collocate(path, swaths, nwp_files, settings.max_km, settings.max_minutes)
     elif path.suffix.lower() in columns.SUFFIXES:
         table, expressions = _from_table(path, settings, pipeline.where)
     else:

@@ -7,7 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from atmos_dagster.cloud.pipeline import BLENDED, CloudPipeline
+from atmos_dagster.cloud.pipeline import CloudPipeline
+from atmos_dagster.cloud.steps import BLENDED
 from atmos_dagster.errors import InputError
 from atmos_dagster.files import content_hash, fingerprint, read_json
 from atmos_dagster.learn.base import Learner, Stored

@@ -1,29 +1,19 @@
-"""A cloud top retrieval as a pipeline: its input files and its steps. It imports no scientific library."""
+"""A cloud top retrieval as a pipeline: its input files. It imports no scientific library."""
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import urldefrag, urlsplit
 
+from atmos_dagster.cloud.steps import FAMILIES, PAPER_FAMILIES, all_steps
 from atmos_dagster.config import Project
 from atmos_dagster.config.cloud import MODIS_CALIOP
 from atmos_dagster.files import change_mark, fingerprint, read_json, write_json
-from atmos_dagster.pipeline import Part, Pipeline, Step
-
-SCIENCE = ("learn", "cloud")
-FAMILIES = {
-    "mlp": ("A quantile network: the median and a 90% interval.", "jax"),
-    "forest": ("A random forest.", "scikitlearn"),
-    "boosting": ("Gradient-boosted trees for the median.", "scikitlearn"),
-}
-PAPER_FAMILIES = {
-    "forest": ("The paper's forests: a grid search, then each way of sampling.", "scikitlearn"),
-    "mlp": ("The paper's networks: a grid search, then each sampling and response.", "jax"),
-}
-BLENDED = ("mlp", "boosting")
+from atmos_dagster.pipeline import Part, Pipeline
 
 
 def file_key(file: Path) -> str:
@@ -37,7 +27,8 @@ class CloudPipeline(Pipeline):
         self.settings = project.cloud[name]
         self.is_paper = self.settings.recipe == "paper"
         self.model_steps = tuple(PAPER_FAMILIES) if self.is_paper else (*FAMILIES, "blend")
-        super().__init__(project, name, self._steps())
+        super().__init__(project, name, all_steps(self))
+        self._known_periods: dict[str, dict[Path, list[datetime]]] = {}
         self.retrievals_folder = project.folder / "retrievals" / name
 
     @cached_property
@@ -84,126 +75,48 @@ class CloudPipeline(Pipeline):
     def parts(self) -> list[Part]:
         return list(self.sources)
 
-    @cached_property
-    def _periods(self) -> dict[str, dict[Path, list[str]]]:
-        """The first and last time in each file to collocate, kept on disk so that each is opened once."""
-        path = self.folder / "periods.json"
-        kept, periods = read_json(path) if path.exists() else {}, {}
-        known = len(kept)
-        for kind in ("caliop", "swaths", "nwp"):
-            files = {
-                file: fingerprint(kind, file, change_mark(file))
-                for file in self.find_files(kind, getattr(self.settings, kind))
+    def _periods(self, kind: str) -> dict[Path, list[datetime]]:
+        """The first and last time in each file of a setting, kept on disk so that each file is opened once."""
+        if kind not in self._known_periods:
+            path, files = (
+                self.folder / f"periods.{kind}.json",
+                self.find_files(kind, getattr(self.settings, kind) or ()),
+            )
+            kept, keys = (
+                read_json(path) if path.exists() else {},
+                {file: fingerprint(file, change_mark(file)) for file in files},
+            )
+            if not set(keys.values()) <= set(kept):
+                from atmos_dagster.cloud.collocation import period_of
+
+                kept = {key: kept.get(key) or period_of(kind, file) for file, key in keys.items()}
+                write_json(path, kept)
+            self._known_periods[kind] = {
+                file: list(map(datetime.fromisoformat, kept[key])) for file, key in keys.items()
             }
-            for file, key in files.items():
-                if key not in kept:
-                    from atmos_dagster.cloud.collocation import period_of
+        return self._known_periods[kind]
 
-                    kept[key] = period_of(kind, file)
-            periods[kind] = {file: kept[key] for file, key in files.items()}
-        if len(kept) > known:
-            write_json(path, kept)
-        return periods
-
-    def near_in_time(self, kind: str, lidar_file: Path) -> list[Path]:
-        """The swaths or NWP files that may match a lidar file."""
-        first, last = map(datetime.fromisoformat, self._periods["caliop"][lidar_file])
+    def near_in_time(self, kind: str, period: Sequence[datetime]) -> list[Path]:
+        """The swaths or NWP files that may serve a period."""
         margin = timedelta(minutes=self.settings.max_minutes, hours=6 * (kind == "nwp"))
-        periods = {file: list(map(datetime.fromisoformat, each)) for file, each in self._periods[kind].items()}
-        return [file for file, (start, end) in periods.items() if start <= last + margin and end >= first - margin]
+        periods = self._periods(kind).items()
+        return [file for file, (start, end) in periods if start <= period[1] + margin and end >= period[0] - margin]
 
-    def _source_settings(self, part: Part) -> list[Any]:
+    def to_collocate(self, lidar_file: Path) -> tuple[list[Path], list[Path]]:
+        period = self._periods("caliop")[lidar_file]
+        return self.near_in_time("swaths", period), self.near_in_time("nwp", period)
+
+    def source_settings(self, part: Part) -> list[Any]:
         file = self.sources[part]
         mark = [file.name, file.exists() and change_mark(file)]
         if file not in self.lidar_files:
             return [mark, self.settings.pick("target", "predictors", "group")]
-        others = [change_mark(each) for kind in ("swaths", "nwp") for each in self.near_in_time(kind, file)]
+        others = [change_mark(each) for files in self.to_collocate(file) for each in files]
         return [mark, others, self.settings.pick("max_km", "max_minutes")]
 
-    def _retrieval_settings(self) -> list[Any]:
+    def retrieval_settings(self) -> list[Any]:
         files = [
             *self.find_files("retrieve", self.settings.retrieve or ()),
             *self.find_files("nwp", self.settings.nwp or ()),
         ]
         return [(file, change_mark(file)) for file in files]
-
-    def _steps(self) -> list[Step]:
-        steps = [
-            Step(
-                "matchups",
-                "Imager pixels with the lidar's cloud top, a table for each input file.",
-                "cloud.matchups:read",
-                ("sources", "cloud"),
-                settings=self._source_settings,
-                kinds=("parquet",),
-                partitioned=True,
-            )
-        ]
-
-        def add(name: str, description: str, task: str, kind: str, needs: tuple[str, ...], *keys: str) -> None:
-            code = (*SCIENCE, "report") if name == "report" else SCIENCE
-            steps.append(
-                Step(name, description, task, code, needs, lambda: self.settings.pick("recipe", *keys), (kind,))
-            )
-
-        description = "Predictors and truth of the complete rows, split into training and test."
-        add("features", description, "cloud.table:build", "duckdb", ("matchups",), "test_groups", "seed")
-        for name, description, blocking in (
-            ("usable_truth", "The truth is a pressure in hPa, and both sides of the split have enough of it.", True),
-            ("independent_predictors", "No predictor looks like the output of another cloud retrieval.", False),
-        ):
-            steps.append(
-                Step(
-                    name,
-                    description,
-                    f"cloud.checks:{name}",
-                    SCIENCE,
-                    ("features",),
-                    checks="features",
-                    blocking=blocking,
-                )
-            )
-        ready, keys = ("features", "usable_truth"), ("seed", "paper") if self.is_paper else ("seed",)
-        add(
-            "elimination",
-            "Recursive feature elimination with random forests.",
-            "cloud.selection:run",
-            "scikitlearn",
-            ready,
-            *keys,
-        )
-        if self.is_paper:
-            for name, (description, kind) in PAPER_FAMILIES.items():
-                add(name, description, f"cloud.paper:{name}", kind, (*ready, "elimination"), *keys)
-        else:
-            for name, (description, kind) in FAMILIES.items():
-                add(name, description, f"cloud.training:{name}", kind, ready, *keys)
-            add("blend", "The mean of the network and the boosted trees.", "cloud.training:blend", "numpy", BLENDED)
-            add(
-                "cloud_mask",
-                "Cloudy or clear, learned from the matchups.",
-                "cloud.training:cloud_mask",
-                "jax",
-                ready,
-                *keys,
-            )
-        scored = ("matchups", *self.model_steps, *(() if self.is_paper else ("cloud_mask",)))
-        description = "The champion, chosen on validation data, and every model's scores on the test rows."
-        add("evaluation", description, "cloud.evaluation:evaluate", "pandas", scored, "instrument")
-        needs = ("evaluation", "elimination", "independent_predictors")
-        add("report", "The verification report: one self-contained page.", "report.cloud:write", "html", needs)
-        if self.settings.retrieve:
-            description = "Cloud top pressure and height for the files named by `retrieve`."
-            code = (*SCIENCE, "sources")
-            steps.append(
-                Step(
-                    "retrievals",
-                    description,
-                    "cloud.retrieve:step",
-                    code,
-                    ("evaluation",),
-                    self._retrieval_settings,
-                    ("netcdf",),
-                )
-            )
-        return steps

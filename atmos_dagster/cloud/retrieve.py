@@ -21,7 +21,7 @@ from atmos_dagster.pipeline import Result
 from atmos_dagster.sources import columns
 from atmos_dagster.sources.nwp import Nwp
 from atmos_dagster.sources.profiles import Profiles
-from atmos_dagster.sources.swath import Swath, read_cloud_mask, read_swath
+from atmos_dagster.sources.swath import Swath, read_cloud_mask, read_period, read_swath
 
 log = logging.getLogger(__name__)
 
@@ -158,7 +158,7 @@ def retrieve_file(
         image = read_swath(path)
         is_other = _require_fit(model, image, path, mask_file is not None, other_instrument)
         if not nwp_files:
-            raise InputError(f"{path} needs the weather of its time. Pass --nwp FILE, or set `nwp` in atmos.toml.")
+            raise InputError(f"{path} needs the weather of its time. Give NWP files with --nwp or the setting `nwp`.")
         nwp = Nwp(nwp_files)
         found = _retrieve_swath(
             model, image, nwp, read_cloud_mask(mask_file, image.images["t11"].shape) if mask_file else None
@@ -183,13 +183,13 @@ def retrieve_file(
 
 
 def step(pipeline: CloudPipeline) -> Result:
-    """Retrieve the files that are new or changed since the model or the NWP files last changed."""
+    """Retrieve each file, unless it has been with the same model and the same NWP files of its time."""
     model, record_path = Retriever(pipeline), pipeline.folder / "retrievals.json"
-    nwp_files = pipeline.find_files("nwp", pipeline.settings.nwp or ())
-    shared = [model.about, [change_mark(each) for each in nwp_files], code_version("cloud", "sources")]
     earlier, record = read_json(record_path) if record_path.exists() else {}, {}
     for path in pipeline.find_files("retrieve", pipeline.settings.retrieve or ()):
-        key = fingerprint(shared, path.name, change_mark(path))
+        nwp_files = [] if path.suffix.lower() in columns.SUFFIXES else pipeline.near_in_time("nwp", read_period(path))
+        marks = [change_mark(each) for each in (path, *nwp_files)]
+        key = fingerprint(model.about, path.name, marks, code_version("cloud", "sources"))
         if key not in earlier or not all(
             (pipeline.retrievals_folder / name).exists() for name in earlier[key]["files"]
         ):

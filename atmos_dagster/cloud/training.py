@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from atmos_dagster.cloud.model import Scaler, as_quantiles, combine, within_atmosphere
-from atmos_dagster.cloud.pipeline import BLENDED, CloudPipeline
+from atmos_dagster.cloud.pipeline import CloudPipeline
 from atmos_dagster.cloud.rows import Rows, pressure_histogram
+from atmos_dagster.cloud.steps import BLENDED
 from atmos_dagster.files import write_json
 from atmos_dagster.learn.base import Learner
 from atmos_dagster.learn.boosting import Boosting

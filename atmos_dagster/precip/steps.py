@@ -7,7 +7,7 @@ from atmos_dagster.pipeline import Step
 if TYPE_CHECKING:
     from atmos_dagster.precip.site import SitePipeline
 
-SCIENCE = ("learn", "precip")
+SCIENCE = ("sources", "learn", "precip")
 REFERENCES = ("climatology", "persistence")
 FAMILIES = {
     "mlp": ("Multilayer perceptrons, with a search over their structure.", "jax"),
