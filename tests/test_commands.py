@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -156,7 +155,7 @@ def test_the_ui_shares_the_commands_history_and_materializes(atmos, tmp_path):
             until(LAUNCH, {"launchRun": {"__typename": "LaunchRunSuccess"}})
             until(runs, {"runsOrError": {"results": [{"status": "SUCCESS"}] * 2}})
         finally:
-            ui.send_signal(signal.SIGINT)
+            ui.terminate()
     assert "nothing to do" in atmos(tmp_path, "run").text
     with instance(tmp_path) as dagster:
         assert dagster.get_runs_count() == 2

@@ -24,7 +24,7 @@ def all_steps(pipeline: "CloudPipeline") -> list[Step]:
     steps = []
 
     def add(name: str, task: str, needs: tuple[str, ...], description: str, *keys: str, **options: Any) -> None:
-        options = {"code": SCIENCE, "settings": lambda: pipeline.settings.pick("recipe", *keys)} | options
+        options = {"code": SCIENCE, "settings": lambda: pipeline.settings.pick("recipe", *keys), **options}
         steps.append(Step(name, description, task, needs=needs, **options))
 
     text = "Imager pixels with the lidar's cloud top, a table for each input file."
