@@ -1,6 +1,7 @@
 """The project's own Dagster instance, and the web UI on it."""
 
 import os
+import signal
 import socket
 import sys
 from pathlib import Path
@@ -50,6 +51,8 @@ def become_ui(project: Project, port: int) -> NoReturn:
         "PYTHONWARNINGS": "ignore",
     }
     options = ["--host", LOOPBACK, "--port", str(port), "--log-level", "warning", "--code-server-log-level", "warning"]
+    # A background job inherits an ignored SIGINT, and Dagster would then ignore SIGTERM too.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.chdir(dagster_home(project))  # away from the user's own modules and .env file
     os.execve(
         sys.executable,
