@@ -315,6 +315,7 @@ def test_a_downloaded_npz_is_checked_and_split_at_random(atmos, tmp_path):
         ({}, {"top": lambda table: table["top"].where(table.index < 100)}, "too few complete cloudy rows"),
         ({}, {"BT11": "cold"}, "row 2: bt11 is 'cold'"),
         ({}, {"psur": ["1,001", "998"] * 450}, "thousands separators"),
+        ({}, {"refl": ["1,200.5", "0,5"] * 450}, "row 3: refl is '0,5'"),
         ({"caliop": "*.hdf"}, {}, "needs all of"),
     ],
 )

@@ -71,10 +71,12 @@ def numbers(table: pd.DataFrame, name: str, path: Path) -> np.ndarray:
                 f"{path}, row {marked.idxmax()}: {name} is {text[marked.idxmax()]!r}, which could be about one or "
                 "about a thousand. Save the numbers without thousands separators."
             )
-        # A comma is a decimal comma unless the column also has points, when it separates thousands.
-        cells = pd.to_numeric(
-            text.str.replace(",", "" if text.str.contains(".", regex=False).any() else "."), errors="coerce"
-        )
+        # A comma is a decimal comma unless the column also has points, when it can only separate thousands.
+        if text.str.contains(".", regex=False).any():
+            plain = text.mask(text.str.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"), text.str.replace(",", ""))
+        else:
+            plain = text.str.replace(",", ".")
+        cells = pd.to_numeric(plain, errors="coerce")
         for row in text.index[cells.isna() & ~text.isin(UNKNOWN_WORDS)][:1]:
             raise InputError(f"{path}, row {row}: {name} is {text[row]!r}, which is not a number. Correct or empty it.")
     values = cells.to_numpy(np.float32, na_value=np.nan)
