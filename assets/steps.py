@@ -51,7 +51,8 @@ def _asset(pipeline: Pipeline, step: Step, partitions: dg.StaticPartitionsDefini
         context: dg.AssetExecutionContext, archives: Archives, warehouse: Warehouse
     ) -> dg.MaterializeResult:
         current = _pipeline(pipeline.project, site, archives)
-        parts = [part for part in current.parts if str(part) in context.partition_keys] if step.partitioned else None
+        keys = set(context.partition_keys if step.partitioned else ())
+        parts = [part for part in current.parts if str(part) in keys] if step.partitioned else None
         stamps = current.run(step.name, parts)
         metadata = describe(stamps, current.project.folder)
         if step.name == "evaluation":

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -43,6 +43,10 @@ def fingerprint(*values: Any) -> str:
 def content_hash(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def joint_hash(paths: Iterable[Path]) -> str:
+    return fingerprint([content_hash(path) for path in sorted(paths)])
 
 
 def change_mark(path: Path) -> list[int]:

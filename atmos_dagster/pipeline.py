@@ -119,6 +119,13 @@ class Pipeline:
         """Held while a step runs. The system frees it if the process dies."""
         return FileLock(self.folder / "step.lock", is_singleton=True)
 
+    def read_champions(self, file_name: str, version_of: Callable[[dict[str, Any]], str]) -> dict[str, Any]:
+        """What the evaluation chose, if the models on disk are still the ones that it chose from."""
+        path = self.models_folder / file_name
+        if not path.exists() or (chosen := read_json(path))["version"] != version_of(chosen):
+            raise InputError(f"{self.where}: its models are missing or half retrained. Run `atmos run {self.name}`.")
+        return chosen
+
     def _parts(self, name: str) -> list[Part | None]:
         return list(self.parts) if self.steps[name].partitioned else [None]
 

@@ -3,14 +3,14 @@
 import itertools
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from atmos_dagster.cloud.pipeline import CloudPipeline
 from atmos_dagster.cloud.steps import BLENDED
 from atmos_dagster.errors import InputError
-from atmos_dagster.files import content_hash, fingerprint, read_json
+from atmos_dagster.files import joint_hash
 from atmos_dagster.learn.base import Learner, Stored
 from atmos_dagster.learn.boosting import Boosting
 from atmos_dagster.learn.forest import Forest
@@ -85,10 +85,8 @@ def members_of(family: str) -> tuple[str, ...]:
 
 def stored_version(models: Path, champion: str) -> str:
     """A hash of the files that a retrieval uses, which are of use only together."""
-    folders = sorted({champion, *members_of(champion), "cloud_mask"})
-    return fingerprint(
-        [content_hash(file) for name in folders for file in sorted((models / name).glob("*.safetensors"))]
-    )
+    folders = {champion, *members_of(champion), "cloud_mask"}
+    return joint_hash(file for name in folders for file in (models / name).glob("*.safetensors"))
 
 
 class Retriever:
@@ -102,13 +100,7 @@ class Retriever:
                 'Train with recipe = "default" to retrieve.'
             )
         with pipeline.lock():
-            self.about: dict[str, Any] = (
-                read_json(folder / "champion.json") if (folder / "champion.json").exists() else {}
-            )
-            if not self.about or self.about["version"] != stored_version(folder, self.about["champion"]):
-                raise InputError(
-                    f"{pipeline.where}: its models are missing or half retrained. Run `atmos run {pipeline.name}`."
-                )
+            self.about = pipeline.read_champions("champion.json", lambda each: stored_version(folder, each["champion"]))
             names = (*members_of(self.about["champion"]), *["cloud_mask"] * self.about["has_cloud_mask"])
             self._fitted = {
                 name: (Scaler.load(folder / name / "scaler"), LEARNERS[name].load(folder / name / "learner"))

@@ -78,14 +78,10 @@ class CloudPipeline(Pipeline):
     def _periods(self, kind: str) -> dict[Path, list[datetime]]:
         """The first and last time in each file of a setting, kept on disk so that each file is opened once."""
         if kind not in self._known_periods:
-            path, files = (
-                self.folder / f"periods.{kind}.json",
-                self.find_files(kind, getattr(self.settings, kind) or ()),
-            )
-            kept, keys = (
-                read_json(path) if path.exists() else {},
-                {file: fingerprint(file, change_mark(file)) for file in files},
-            )
+            path = self.folder / f"periods.{kind}.json"
+            kept = read_json(path) if path.exists() else {}
+            files = self.find_files(kind, getattr(self.settings, kind) or ())
+            keys = {file: fingerprint(file, change_mark(file)) for file in files}
             if not set(keys.values()) <= set(kept):
                 from atmos_dagster.cloud.collocation import period_of
 

@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 
 from atmos_dagster.config import load_project
-from atmos_dagster.errors import InputError
-from atmos_dagster.files import content_hash, fingerprint, read_json, write_json
+from atmos_dagster.files import joint_hash, read_json, write_json
 from atmos_dagster.learn.base import Learner
 from atmos_dagster.precip.amounts import QUANTILES, Calibration
 from atmos_dagster.precip.encoder import Encoder
@@ -100,7 +99,7 @@ def stored_version(models: Path, champions: Collection[str]) -> str:
         *models.glob("encoder.*"),
         *(file for name in {*champions, *members} for file in (models / name).glob("[!.]*")),
     ]
-    return fingerprint([content_hash(file) for file in sorted(files)])
+    return joint_hash(files)
 
 
 def predict(project: Path | str, site: str, fields: Fields) -> pd.DataFrame:
@@ -109,9 +108,9 @@ def predict(project: Path | str, site: str, fields: Fields) -> pd.DataFrame:
     pipeline = SitePipeline(loaded, loaded.select([site])[0])
     folder = pipeline.models_folder
     with pipeline.lock():
-        chosen = read_json(folder / "champions.json") if (folder / "champions.json").exists() else None
-        if not chosen or chosen["version"] != stored_version(folder, chosen["champions"].values()):
-            raise InputError(f"{pipeline.where}: its models are missing or half retrained. Run `atmos run {site}`.")
+        chosen = pipeline.read_champions(
+            "champions.json", lambda each: stored_version(folder, each["champions"].values())
+        )
         inputs = Encoder.load(folder / "encoder").transform(fields)
         tables = []
         for family in sorted(set(chosen["champions"].values())):
