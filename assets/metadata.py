@@ -10,7 +10,7 @@ from atmos_dagster.pipeline import Stamp
 from atmos_dagster.resources import Warehouse
 
 
-def describe(stamps: list[Stamp], project_folder: Path) -> dict[str, Any]:
+def describe(stamps: list[Stamp], project_folder: Path, plot: bool = True) -> dict[str, Any]:
     """One step's metadata and plot, joined over its parts if it has several stamps."""
     from atmos_dagster.report.figures import line_chart
 
@@ -26,7 +26,7 @@ def describe(stamps: list[Stamp], project_folder: Path) -> dict[str, Any]:
         metadata["dagster/row_count"] = sum(entries["rows"])
     if "first" in entries:
         metadata["period"] = f"{min(entries['first'])} to {max(entries['last'])} UTC"
-    if charts := [stamp.chart for stamp in stamps if stamp.chart]:
+    if charts := [stamp.chart for stamp in stamps if stamp.chart and plot]:
         lines = {name: [value for chart in charts for value in chart["lines"][name]] for name in charts[0]["lines"]}
         image = line_chart(**charts[0] | {"x": [x for chart in charts for x in chart["x"]], "lines": lines})
         metadata["plot"] = dg.MetadataValue.md(f"![plot]({image})")

@@ -1,6 +1,7 @@
 """An asset or an asset check for each step of a site's pipeline."""
 
 import warnings
+from collections.abc import Iterable
 
 import dagster as dg
 
@@ -19,9 +20,15 @@ def asset_key(site: str, step: str) -> dg.AssetKey:
     return dg.AssetKey([identifier(site), step])
 
 
+def assets_of(pipeline: Pipeline, steps: Iterable[str]) -> list[dg.AssetKey]:
+    """A check runs with the asset that it checks."""
+    checked = {name: step.checks for name, step in pipeline.steps.items() if step.checks}
+    return list(dict.fromkeys(asset_key(pipeline.name, checked.get(name, name)) for name in steps))
+
+
 def _pipeline(project: Project, site: str, archives: Archives) -> Pipeline:
     """Made anew for each step, so that it sees the files as they are now."""
-    pipeline = pipeline_of(project.model_copy(update={"services": archives.services()}), site)
+    pipeline = pipeline_of(archives.for_project(project), site)
     pipeline.download()
     return pipeline
 
@@ -39,7 +46,7 @@ def _asset(pipeline: Pipeline, step: Step, partitions: dg.StaticPartitionsDefini
     @dg.asset(
         key=asset_key(site, step.name),
         description=step.description,
-        deps=[asset_key(site, need) for need in needs],
+        deps=[asset_key(site, need) for need in (*needs, *step.after)],
         group_name=identifier(site),
         kinds=set(step.kinds),
         code_version=code_version(*step.code),
@@ -51,9 +58,15 @@ def _asset(pipeline: Pipeline, step: Step, partitions: dg.StaticPartitionsDefini
         context: dg.AssetExecutionContext, archives: Archives, warehouse: Warehouse
     ) -> dg.MaterializeResult:
         current = _pipeline(pipeline.project, site, archives)
-        keys = set(context.partition_keys if step.partitioned else ())
-        parts = [part for part in current.parts if str(part) in keys] if step.partitioned else None
-        stamps = current.run(step.name, parts)
+        if step.partitioned and not (context.has_partition_key or context.has_partition_key_range):
+            # A sensor names no partitions: years and files may have arrived since the definitions were loaded.
+            for part in current.stale().get(step.name, ()):
+                described = describe(current.run(step.name, [part]), current.project.folder, plot=False)
+                context.log_event(dg.AssetMaterialization(context.asset_key, metadata=described, partition=str(part)))
+            stamps = current.run(step.name)
+        else:
+            keys = set(context.partition_keys if step.partitioned else ())
+            stamps = current.run(step.name, [part for part in current.parts if str(part) in keys] if keys else None)
         metadata = describe(stamps, current.project.folder)
         if step.name == "evaluation":
             metadata["scores"] = score_table(warehouse, site)

@@ -1,11 +1,14 @@
 """The `atmos` command. Each subcommand imports what it needs, so that `--help` and idle runs are quick."""
 
 import sys
+from collections.abc import Sequence
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from atmos_dagster import clock
 from atmos_dagster.errors import InputError
 
 if TYPE_CHECKING:
@@ -13,7 +16,7 @@ if TYPE_CHECKING:
     from atmos_dagster.sources.readings import OpenSettingError
 
 app = typer.Typer(
-    help="Train and verify precipitation and cloud top models. Commands use the project in the current folder.",
+    help="Train, verify and run precipitation and cloud top models. Commands use the project in the current folder.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -50,13 +53,30 @@ def _run(project: "Project", names: list[str] | None, refresh: bool = False) -> 
         raise typer.Exit(1)
 
 
+def _forecast(
+    project: "Project",
+    names: list[str] | None,
+    times: Sequence[date | None],
+    as_json: bool = False,
+    quiet: bool = False,
+) -> None:
+    from atmos_dagster.forecast.command import forecast_sites
+
+    if code := forecast_sites(project, names, times, "json" if as_json else "none" if quiet else "tables"):
+        raise typer.Exit(code)
+
+
 @app.command()
 def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo")) -> None:
-    """Simulate inputs, run both products and write their reports, all offline."""
-    from atmos_dagster.simulate.demo import create_demo
+    """Simulate inputs, run both products, forecast and write the pages, all offline."""
+    from atmos_dagster.simulate.demo import create_demo, demo_days
 
     typer.echo(f"Running the demo in {folder}, on simulated data.")
-    _run(create_demo(folder), None)
+    project = create_demo(folder)
+    _run(project, None)
+    typer.echo("\nForecasting from a simulated GFS, first for past days, to fill the scoreboard.")
+    _forecast(project, None, demo_days(), quiet=True)
+    _forecast(project, None, [None])
 
 
 def _ask(error: "OpenSettingError") -> str:
@@ -127,6 +147,63 @@ def run(
     _run(load_project(), names, refresh)
 
 
+def _parse_time(text: str) -> date:
+    """A day, or a time in UTC."""
+    try:
+        moment = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise InputError(f"{text!r} is not a time. Write 2026-05-01, or 2026-05-01T06:00 in UTC.") from None
+    if (moment := moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment) > clock.now():
+        raise InputError(f"{text} is in the future. Leave out --at for the newest forecast.")
+    return moment.date() if len(text.strip()) <= len("2026-05-01") else moment
+
+
+@app.command()
+def forecast(
+    names: Names = None,
+    at: Annotated[
+        str | None, _option("A past time, for the last analysis by then; or a day, for its daily one.")
+    ] = None,
+    until: Annotated[str | None, _option("Backfill: every day from --at to this one.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")] = False,
+) -> None:
+    """Issue and print the newest forecast. Exits with 75 if its input is not published yet."""
+    from atmos_dagster.config import load_project
+
+    times = [_parse_time(at) if at else None]
+    if until:
+        if not times[0] or (first := times[0].toordinal()) > (last := _parse_time(until).toordinal()):
+            raise InputError("--until needs an earlier day in --at.")
+        times = [date.fromordinal(day) for day in range(first, last + 1)]
+    _forecast(load_project(), names, times, as_json)
+
+
+@app.command()
+def versions(names: Names = None) -> None:
+    """List the stored model versions, and why each did or did not become the champion."""
+    from atmos_dagster import terminal
+    from atmos_dagster.config import load_project
+    from atmos_dagster.products import pipeline_of
+
+    project = load_project()
+    for name in project.select(names):
+        terminal.print_versions(pipeline_of(project, name))
+
+
+@app.command()
+def rollback(
+    name: Annotated[str, typer.Argument(help="A site or retrieval in atmos.toml.")],
+    version: Annotated[int | None, typer.Argument(help="By default, the champion before this one.")] = None,
+) -> None:
+    """Make a stored version the champion. Later retrains must beat it."""
+    from atmos_dagster.config import load_project
+    from atmos_dagster.products import pipeline_of
+
+    project = load_project()
+    chosen = pipeline_of(project, project.select([name])[0]).registry.choose(version)
+    typer.echo(f"{name}: the champion is now version {chosen.number}, of {chosen.created} UTC.")
+
+
 @app.command()
 def retrieve(
     name: Annotated[str, typer.Argument(help="A cloud retrieval in atmos.toml.")],
@@ -153,7 +230,7 @@ def retrieve(
         raise InputError("Several files need a folder for --output, and a --cloud-mask each or none.")
     pipeline = CloudPipeline(project, name)
     model, nwp_files, failed = (
-        Retriever(pipeline),
+        Retriever.of(pipeline),
         pipeline.find_files("nwp", nwp or pipeline.settings.nwp or ()),
         False,
     )
@@ -170,16 +247,21 @@ def retrieve(
 
 @app.command()
 def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 3000) -> None:
-    """Serve Dagster's web UI and daemon on this machine only."""
-    from atmos_dagster import instance, terminal
+    """Run the schedules and sensors, and serve Dagster's web UI on this machine only."""
+    from atmos_dagster import instance, launch, terminal
     from atmos_dagster.config import load_project
     from atmos_dagster.products import pipeline_of
 
     project = load_project()
     instance.require_free(port)
+    instance.claim_daemon(project)
+    launch.close_dead_runs(project)
     with terminal.progress():
         for name in project.select(None):
-            pipeline_of(project, name).download()
+            try:
+                pipeline_of(project, name).download()
+            except InputError as error:  # the other sites must start, and this one is tried again
+                terminal.err.print(f"Error in {name}: {error}", style="red")
     typer.echo(f"The UI will be at http://{instance.LOOPBACK}:{port} in a few seconds. Stop it with Ctrl-C.")
     instance.become_ui(project, port)
 
@@ -202,7 +284,7 @@ def sql(query: str, max_rows: Annotated[int, typer.Option(min=1, help="The most 
 
 @app.command()
 def status(names: Names = None) -> None:
-    """Show each site's data age, champions and failures. Exits with 1 after a failure."""
+    """Show each site's data age, champions, forecasts and failures. Exits with 1 if anything needs attention."""
     from atmos_dagster import terminal
     from atmos_dagster.config import load_project
     from atmos_dagster.products import pipeline_of

@@ -1,5 +1,6 @@
 """The project's own Dagster instance, and the web UI on it."""
 
+import fcntl
 import os
 import signal
 import socket
@@ -23,15 +24,30 @@ compute_logs:  # capturing the terminal would start two more processes for each 
 python_logs:
   python_log_level: INFO
   managed_python_loggers: [atmos_dagster]
+concurrency:
+  runs:
+    tag_concurrency_limits:  # one training at a time bounds memory, and leaves room for forecasts
+      - {key: atmos/lane, value: {applyLimitPerUniqueValue: true}, limit: 1}
+      - {key: dagster/backfill, limit: 2}
 """
 
 
 def dagster_home(project: Project) -> Path:
     """The instance's folder. Its `dagster.yaml` is written once, and is then the user's to edit."""
-    home = project.state_folder / "dagster"
-    if not (home / "dagster.yaml").exists():
-        write_text(home / "dagster.yaml", SETTINGS)
-    return home
+    path = project.state_folder / "dagster" / "dagster.yaml"
+    if not path.exists():
+        write_text(path, SETTINGS)
+    return path.parent
+
+
+def claim_daemon(project: Project) -> None:
+    """Two daemons would each launch every run. The lock is kept across `become_ui`, and freed when the UI ends."""
+    descriptor = os.open(dagster_home(project) / "daemon.lock", os.O_CREAT | os.O_RDWR)
+    os.set_inheritable(descriptor, True)
+    try:
+        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        raise InputError(f"`atmos ui` is already running for {project.folder}. Use that one, or stop it.") from None
 
 
 def require_free(port: int) -> None:

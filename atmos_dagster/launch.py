@@ -1,16 +1,16 @@
-"""Run a site's stale assets through Dagster, in this process and on the project's instance."""
+"""The commands' use of Dagster, in this process and on the project's instance."""
 
 import dagster as dg
-from filelock import FileLock
 
-from atmos_dagster.assets.steps import asset_key
+from atmos_dagster.assets import forecasts, runs
+from atmos_dagster.assets.steps import assets_of
 from atmos_dagster.config import Project
-from atmos_dagster.definitions import build_defs, job_name
+from atmos_dagster.definitions import build_defs
 from atmos_dagster.errors import InputError
+from atmos_dagster.forecast.issue import Issuer
 from atmos_dagster.instance import dagster_home
 from atmos_dagster.pipeline import Part, Pipeline
 
-SITE_TAG = "atmos/command_line_site"
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
@@ -19,17 +19,22 @@ def open_instance(project: Project) -> dg.DagsterInstance:
     return dg.DagsterInstance.local_temp(str(dagster_home(project)), {"telemetry": {"enabled": False}})
 
 
-def _close_dead_runs(instance: dg.DagsterInstance, site: str) -> None:
-    """A killed command leaves its run open for ever. The caller holds the site's lock, so none is alive."""
-    unfinished = [dg.DagsterRunStatus.NOT_STARTED, dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED]
-    for run in instance.get_runs(dg.RunsFilter(statuses=unfinished, tags={SITE_TAG: site})):
-        instance.report_run_failed(run, "The command that ran this was killed.")
+def close_dead_runs(project: Project) -> None:
+    with open_instance(project) as instance:
+        runs.close_dead_launches(instance)
+
+
+def record_forecasts(issuer: Issuer) -> None:
+    """Show in the UI what `atmos forecast` did. A run would take longer to start than the forecast takes."""
+    with open_instance(issuer.logbook.pipeline.project) as instance:
+        for event in forecasts.events_of(issuer):
+            instance.report_runless_asset_event(event)
 
 
 def materialize(pipeline: Pipeline, stale: dict[str, list[Part]]) -> None:
-    project, tags = pipeline.project, {SITE_TAG: pipeline.name}
-    assets = {pipeline.steps[name].checks or name for name in stale}
-    if any(pipeline.steps[name].partitioned for name in assets):
+    project, tags = pipeline.project, {runs.SITE_TAG: pipeline.name}
+    assets = assets_of(pipeline, stale)
+    if any(pipeline.steps[key.path[-1]].partitioned for key in assets):
         # One run over a range costs far less than a run for each part, and the assets skip those that are done.
         wanted = {part for each in stale.values() for part in each}
         parts = [part for part in pipeline.parts if part in wanted or not wanted]
@@ -39,16 +44,11 @@ def materialize(pipeline: Pipeline, stale: dict[str, list[Part]]) -> None:
         }
     settings = getattr(project, pipeline.product)[pipeline.name]
     alone = project.model_copy(update={"precip": {}, "cloud": {}} | {pipeline.product: {pipeline.name: settings}})
-    job = build_defs(alone).resolve_job_def(job_name(pipeline.name))
-    with (
-        FileLock(pipeline.folder / "command.lock"),
-        open_instance(project) as instance,
-    ):
-        _close_dead_runs(instance, pipeline.name)
+    job = build_defs(alone).resolve_job_def(runs.job_name(pipeline.name))
+    with runs.command_lock(pipeline), open_instance(project) as instance:
+        runs.close_dead_commands(instance, pipeline.name)
         try:
-            job.execute_in_process(
-                QUIET, instance, asset_selection=[asset_key(pipeline.name, name) for name in assets], tags=tags
-            )
+            job.execute_in_process(QUIET, instance, asset_selection=assets, tags=tags)
         except dg.DagsterExecutionInterruptedError:
             raise KeyboardInterrupt from None
         except dg.DagsterError:

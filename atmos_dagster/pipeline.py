@@ -8,7 +8,7 @@ import glob
 import logging
 import pkgutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -19,10 +19,12 @@ from filelock import FileLock
 from atmos_dagster.config import FILE_NAME, Project
 from atmos_dagster.errors import InputError
 from atmos_dagster.files import code_version, content_hash, fingerprint, read_json, write_json
+from atmos_dagster.registry import CASES_FILE, Decision, Registry
 
 log = logging.getLogger(__name__)
 
 Part = int | str  # a year, or a key for a file
+UNFINISHED_SUFFIXES = (".part", ".partial", ".filepart", ".crdownload", ".download", ".tmp")
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Step:
     partitioned: bool = False
     checks: str | None = None  # the step whose result this one checks
     blocking: bool = False
+    after: tuple[str, ...] = ()  # steps that come first in a run, but that may be out of date
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,7 @@ class Pipeline:
 
     product: ClassVar[str]
     part_noun: ClassVar[str]
+    case_noun: ClassVar[str]
 
     def __init__(self, project: Project, name: str, steps: list[Step]) -> None:
         self.project, self.name, self.folder = project, name, project.state_folder / self.product / name
@@ -71,10 +75,20 @@ class Pipeline:
         self.features_path, self.models_folder = self.folder / "features.parquet", self.folder / "models"
         self.steps = {step.name: step for step in steps}
         self.report_folder = project.folder / "reports" / name
-        self.cache = project.state_folder / "cache"
+        self.cache, self.cases_path = project.state_folder / "cache", self.folder / CASES_FILE
+        self.registry = Registry(project.state_folder / "registry" / self.product / name)
 
     @property
     def parts(self) -> Sequence[Part]:
+        raise NotImplementedError
+
+    @property
+    def input_files(self) -> list[Path]:
+        """The files that the training data come from."""
+        raise NotImplementedError
+
+    def cases_to_retrain(self, trained_on: int) -> int:
+        """How many new or changed cases are worth a retrain."""
         raise NotImplementedError
 
     def download(self, refresh: bool = False) -> None:
@@ -98,6 +112,7 @@ class Pipeline:
             else:
                 matches = glob.glob(str(expanded), root_dir=self.project.folder, recursive=True)  # noqa: PTH207
                 found = [self.project.folder / each for each in matches]
+            found = [each for each in found if each == path or each.suffix.lower() not in UNFINISHED_SUFFIXES]
             if not (found := [each for each in found if each.is_file()]):
                 raise InputError(
                     f"{self.where}: no file matches {pattern!r}. Set `{setting}` to files, relative to {FILE_NAME}."
@@ -119,12 +134,22 @@ class Pipeline:
         """Held while a step runs. The system frees it if the process dies."""
         return FileLock(self.folder / "step.lock", is_singleton=True)
 
-    def read_champions(self, file_name: str, version_of: Callable[[dict[str, Any]], str]) -> dict[str, Any]:
-        """What the evaluation chose, if the models on disk are still the ones that it chose from."""
-        path = self.models_folder / file_name
-        if not path.exists() or (chosen := read_json(path))["version"] != version_of(chosen):
-            raise InputError(f"{self.where}: its models are missing or half retrained. Run `atmos run {self.name}`.")
-        return chosen
+    def register(
+        self, files: Mapping[str, Path], about: dict[str, Any], decision: Decision, scores: dict[str, float]
+    ) -> Result:
+        settings = getattr(self.project, self.product)[self.name].model_dump(mode="json")
+        keep = self.project.operations.keep_versions
+        version = self.registry.add(files, about, decision, settings=settings, scores=scores, keep=keep)
+        versions, champion, (measure, *_) = self.registry.versions(), self.registry.champion(), scores
+        metadata: dict[str, Any] = {
+            "version": version.number,
+            "champion": champion and champion.number,
+            "decision": str(version),
+        }
+        chart = {"x_label": "Version", "y_label": measure.replace("_", " "), "x": [each.number for each in versions]}
+        chart["lines"] = {measure: [each.scores[measure] for each in versions]}  # type: ignore[assignment]
+        metadata |= {**scores, "simulated": about["simulated"]}
+        return Result(str(version), [version.folder / "version.json"], metadata, chart)
 
     def _parts(self, name: str) -> list[Part | None]:
         return list(self.parts) if self.steps[name].partitioned else [None]
@@ -160,17 +185,24 @@ class Pipeline:
 
     def stale(self) -> dict[str, list[Part]]:
         """The steps that a run must visit, each with its stale parts if it is partitioned."""
-        return {
-            name: [part for part, stamp in stamps.items() if part and not stamp]
-            for name, stamps in self._current().items()
-            if not all(stamp and (stamp.passed or not self.steps[name].blocking) for stamp in stamps.values())
-        }
+        stale: dict[str, list[Part]] = {}
+        for name, stamps in self._current().items():
+            step = self.steps[name]
+            is_done = all(stamp and (stamp.passed or not step.blocking) for stamp in stamps.values())
+            if not is_done or set(step.after) & set(stale):
+                stale[name] = [part for part, stamp in stamps.items() if part and not stamp]
+        return stale
+
+    def is_current(self, name: str, part: Part | None = None) -> bool:
+        """Of a step that needs no other."""
+        stamp = self.stamp(name, part)
+        return bool(stamp and stamp.fingerprint == self._fingerprint(self.steps[name], part, []))
 
     def _upstream(self, step: Step) -> list[Stamp]:
         current = self._current() if step.needs else {}
         for name in current:  # the earliest cause makes the most useful message
             stamp = current[name].get(None)
-            if self.steps[name].blocking and stamp and not stamp.passed and name in self._ancestors(step):
+            if self.steps[name].blocking and stamp and not stamp.passed and name in self.ancestors(step.name):
                 raise InputError(stamp.summary)
         for need in step.needs:
             if not all(current[need].values()):
@@ -180,8 +212,11 @@ class Pipeline:
                 )
         return [stamp for need in step.needs for stamp in current[need].values() if stamp]
 
-    def _ancestors(self, step: Step) -> set[str]:
-        return set(step.needs).union(*(self._ancestors(self.steps[need]) for need in step.needs))
+    def ancestors(self, name: str) -> set[str]:
+        found = {name}
+        for step in reversed(self.steps.values()):
+            found.update(step.needs if step.name in found else ())
+        return found - {name}
 
     def _compute(self, step: Step, part: Part | None, wanted: str) -> Stamp:
         self._stamp_path(step.name, part).unlink(missing_ok=True)  # a step that dies halfway must not look finished

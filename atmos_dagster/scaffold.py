@@ -28,6 +28,7 @@ HEADER = f"""\
 # [services]
 # psl_url = "{Services().psl_url}"
 # ghcn_url = "{Services().ghcn_url}"
+# gfs_url = "{Services().gfs_url}"
 # pause_seconds = {Services().pause_seconds}
 """
 COMMENTS = {
@@ -47,6 +48,7 @@ COMMENTS = {
     "years": "first and last",
     "threshold_mm": "wet means at least this much",
     "test_from": "default: the last three years, or the last fifth of a short record",
+    "method": '"guided" applies the model to GFS\'s forecast fields: more skill, larger downloads',
     "recipe": '"paper" runs every experiment of the paper',
 }
 
@@ -106,6 +108,7 @@ def add_site(folder: Path, name: str, given: dict[str, Any], ask: Ask) -> str:
     folder, done = folder.resolve(), f"Added {name} to {folder / FILE_NAME}."
     text, settings = _begin(folder, name, given, "truth", "predictors")
     hints = {"predictors": f'"{R1}"', "truth": f'"{R1}"', "threshold_mm": "2.54", "recipe": '"default"'}
+    hints["method"] = '"extrapolated"'
     if survey := _survey(folder, text, name, settings, ask):
         first, last, leads = survey.years[0], survey.years[-1], ", ".join(map(str, survey.lead_hours))
         settings |= {"window_hours": survey.window_hours, "lead_hours": survey.lead_hours}

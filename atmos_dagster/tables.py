@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -26,6 +27,16 @@ def write_table(path: Path, table: pd.DataFrame | pa.Table, **notes: Any) -> Pat
 def read_table(path: Path, columns: list[str] | None = None) -> pd.DataFrame:
     with pq.ParquetFile(path) as file:
         return file.read(columns).to_pandas()
+
+
+def row_hashes(table: pd.DataFrame) -> pd.Series:
+    return pd.util.hash_pandas_object(table, index=False)
+
+
+def write_hashes(path: Path, hashes: pd.Series) -> Path:
+    with atomic(path) as temporary, temporary.open("wb") as file:
+        np.save(file, hashes.to_numpy(np.uint64))
+    return path
 
 
 def read_notes(path: Path) -> dict[str, Any]:

@@ -12,9 +12,12 @@ from rich.status import Status
 from rich.table import Table
 from rich.text import Text
 
+from atmos_dagster import clock
 from atmos_dagster.errors import InputError
 from atmos_dagster.files import read_json
+from atmos_dagster.forecast.logbook import Logbook
 from atmos_dagster.pipeline import Pipeline
+from atmos_dagster.precip.site import SitePipeline
 
 # Without markup, brackets in users' file names stay text.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -32,13 +35,13 @@ class _Progress(logging.Handler):
         if getattr(record, "under_way", False):
             self.spinner.update(Text(record.getMessage()))
         else:
-            out.print(record.getMessage(), style="yellow" if record.levelno > logging.INFO else None)
+            self.spinner.console.print(record.getMessage(), style="yellow" if record.levelno > logging.INFO else None)
 
 
 @contextmanager
-def progress() -> Iterator[None]:
+def progress(console: Console = out) -> Iterator[None]:
     logger = logging.getLogger("atmos_dagster")
-    with out.status("starting") as spinner:
+    with console.status("starting") as spinner:
         handler = _Progress(spinner)
         logger.addHandler(handler)
         logger.setLevel(logging.INFO)
@@ -46,6 +49,13 @@ def progress() -> Iterator[None]:
             yield
         finally:
             logger.removeHandler(handler)
+
+
+def print_table(rows: list[dict[str, str]]) -> None:
+    table = Table(*rows[0], box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0))
+    for row in rows:
+        table.add_row(*row.values())
+    out.print(table)
 
 
 def _precip_scores(metrics: dict[str, Any]) -> tuple[str, list[dict[str, str]]]:
@@ -62,7 +72,8 @@ def _precip_scores(metrics: dict[str, Any]) -> tuple[str, list[dict[str, str]]]:
         for row in metrics["scores"]
         if row["champion"]
     ]
-    return f"tested {metrics['test']['first'][:10]} to {metrics['test']['last'][:10]}", rows
+    bound = " on analysed fields, so an upper bound" * (metrics["method"] == "guided")
+    return f"tested {metrics['test']['first'][:10]} to {metrics['test']['last'][:10]}{bound}", rows
 
 
 def _cloud_scores(metrics: dict[str, Any]) -> tuple[str, list[dict[str, str]]]:
@@ -87,11 +98,31 @@ def print_scores(pipeline: Pipeline) -> None:
     out.print(
         f"\n{pipeline.name}: {heading}{' (SIMULATED data: no claim of skill)' * metrics['simulated']}", style="bold"
     )
-    table = Table(*rows[0], box=box.SIMPLE_HEAD, show_edge=False)
-    for row in rows:
-        table.add_row(*row.values())
-    out.print(table)
+    print_table(rows)
     out.print(f"Report: {pipeline.report_folder / 'index.html'}")
+
+
+def print_versions(pipeline: Pipeline) -> None:
+    versions, champion = pipeline.registry.versions(), pipeline.registry.champion()
+    out.print(f"{pipeline.name}: {'' if versions else 'no versions'}", style="bold")
+    for each in versions:
+        scores = ", ".join(f"{name.replace('_', ' ')} {value:.3f}" for name, value in each.scores.items())
+        out.print(f"  {each}{' (CHAMPION)' * (each == champion)}", style="bold" if each == champion else None)
+        out.print(
+            f"    {each.created} UTC, data {each.data_fingerprint}, {scores}{' (simulated)' * each.about['simulated']}"
+        )
+
+
+def _print_operations(pipeline: Pipeline) -> None:
+    if champion := pipeline.registry.champion():
+        out.print(f"  champion: version {champion.number}; last training: {pipeline.registry.versions()[-1]}")
+    if (
+        isinstance(pipeline, SitePipeline)
+        and (logbook := Logbook(pipeline)).champion
+        and (times := logbook.issue_times())
+    ):
+        verified = sum(row["windows"] for row in logbook.scoreboard()["rows"])
+        out.print(f"  forecasts: {len(times):,}, the newest from {times[-1]} UTC; {verified:,} windows verified")
 
 
 def _print_data(pipeline: Pipeline) -> None:
@@ -102,24 +133,27 @@ def _print_data(pipeline: Pipeline) -> None:
             f"{pipeline.part_noun}"
         )
         if last := max((each["last"] for each in found if "last" in each), default=None):
-            line += f", until {last} UTC, {(datetime.now() - datetime.fromisoformat(last)).days:,} days ago"
+            line += f", until {last} UTC, {(clock.now() - datetime.fromisoformat(last)).days:,} days ago"
         out.print(line)
 
 
 def print_status(pipeline: Pipeline) -> bool:
-    """Return whether the site is free of failures."""
+    """Return whether nothing needs attention."""
     if pipeline.awaits_download:
         out.print(f"{pipeline.name}: its input is not downloaded yet; run `atmos run`", style="bold")
         return True
+    errors, warnings = Logbook(pipeline).problems() if isinstance(pipeline, SitePipeline) else ([], [])
     try:
-        stale, (errors, warnings) = pipeline.stale(), pipeline.problems()
+        stale, of_training = pipeline.stale(), pipeline.problems()
     except InputError as error:
-        out.print(f"{pipeline.name}: needs attention\n  {error}", style="red")
+        out.print("\n  ".join([f"{pipeline.name}: needs attention", str(error), *errors]), style="red")
         return False
+    errors, warnings = [*of_training[0], *errors], [*of_training[1], *warnings]
     assets = [name for name in stale if not pipeline.steps[name].checks]
     state = "needs attention" if errors else "out of date; run `atmos run`" if stale else "up to date"
     out.print(f"{pipeline.name}: {state}", style="bold")
     _print_data(pipeline)
+    _print_operations(pipeline)
     if assets:
         out.print(f"  to do: {', '.join(assets)}")
     for messages, style in ((warnings, "yellow"), (errors, "red")):

@@ -8,7 +8,7 @@ import duckdb
 from atmos_dagster.config import Project, identifier
 from atmos_dagster.products import pipeline_of
 
-ACROSS_SITES = ("predictions", "scores")
+ACROSS_SITES = ("predictions", "scores", "forecasts", "scoreboard")
 
 
 def _tables(project: Project) -> dict[str, list[Path]]:
@@ -20,7 +20,7 @@ def _tables(project: Project) -> dict[str, list[Path]]:
 
 
 def connect(project: Project, query: str = "") -> duckdb.DuckDBPyConnection:
-    """Views are `SITE_TABLE`, and `predictions` and `scores` for all sites.
+    """Views are `SITE_TABLE`, and each of `ACROSS_SITES` for all sites.
 
     Binding a wide table takes time, so if `query` names some views, only those are made.
     """

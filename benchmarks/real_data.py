@@ -41,7 +41,7 @@ HOLD_OUTS = (["gwn", "sgp", "tbl"], ["psu", "bon", "srrl"], ["fpk", "sxf", "dra"
 def run(product: str, tables: dict[str, dict]) -> dict[str, list[dict]]:
     """The champions' rows of scores, by name."""
     folder = Path("build") / f"real-{product}"
-    lines = ["[services]", *(f'{name}_url = "http://127.0.0.1:9"' for name in ("psl", "ghcn", "modis_caliop"))]
+    lines = ["[services]", *(f'{name}_url = "http://127.0.0.1:9"' for name in ("psl", "ghcn", "modis_caliop", "gfs"))]
     for name, settings in tables.items():
         lines += [f"[{product}.{name}]", *(f"{key} = {json.dumps(value)}" for key, value in settings.items())]
     folder.mkdir(parents=True, exist_ok=True)

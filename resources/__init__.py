@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import dagster as dg
 
-from atmos_dagster.config import Services, load_project
+from atmos_dagster.config import Project, Services, load_project
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,11 +17,13 @@ class Archives(dg.ConfigurableResource):
     psl_url: str
     ghcn_url: str
     modis_caliop_url: str
+    gfs_url: str
+    gfs_keys: list[str]
     pause_seconds: float
     attempts: int
 
-    def services(self) -> Services:
-        return Services(**self.model_dump())
+    def for_project(self, project: Project) -> Project:
+        return project.model_copy(update={"services": Services(**self.model_dump())})
 
 
 class Warehouse(dg.ConfigurableResource):

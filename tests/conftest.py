@@ -2,13 +2,16 @@ import os
 import socket
 import sys
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 import absl.logging
 import hypothesis
 import pytest
 
+from atmos_dagster import clock
 from atmos_dagster.cli import main
+from atmos_dagster.simulate.gfs import SimulatedGfs
 
 # Dagster resets logging, upon which the handler that optax brings would close pytest's captured stream.
 absl.logging.get_absl_handler().python_handler.stream = sys.__stderr__
@@ -44,6 +47,7 @@ def real_data():
 class Outcome:
     code: int
     text: str
+    stdout: str
 
 
 @pytest.fixture
@@ -55,7 +59,18 @@ def atmos(monkeypatch, capfd):
         monkeypatch.setattr(sys, "argv", ["atmos", *map(str, arguments)])
         with pytest.raises(SystemExit) as stopped:
             main()
-        code, text = stopped.value.code, "".join(capfd.readouterr())
-        return Outcome(1, text + code) if isinstance(code, str) else Outcome(code or 0, text)
+        code, (out, err) = stopped.value.code, capfd.readouterr()
+        return Outcome(1, err + out + code, out) if isinstance(code, str) else Outcome(code or 0, err + out, out)
 
     return run
+
+
+@pytest.fixture
+def gfs():
+    with SimulatedGfs(degrees=2.5) as server:
+        yield server
+
+
+@pytest.fixture
+def set_clock(monkeypatch):
+    return lambda moment: monkeypatch.setattr(clock, "now", lambda: datetime.fromisoformat(str(moment)))

@@ -12,7 +12,7 @@ from atmos_dagster.launch import open_instance
 
 def services_table(url):
     return "[services]\npause_seconds = 0\n" + "".join(
-        f'{name}_url = "{url}"\n' for name in ("psl", "ghcn", "modis_caliop")
+        f'{name}_url = "{url}"\n' for name in ("psl", "ghcn", "modis_caliop", "gfs")
     )
 
 

@@ -6,10 +6,10 @@ import pytest
 import xarray as xr
 from projects import edit_gauge, instance, metrics, predictions, write_project, write_settings
 
+from atmos_dagster.assets.runs import SITE_TAG
 from atmos_dagster.config import load_project
 from atmos_dagster.definitions import build_defs
 from atmos_dagster.errors import InputError
-from atmos_dagster.launch import SITE_TAG
 
 
 def amounts(change):

@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 import satpy
 import xarray as xr
+from live import Daemon
 from projects import CLOSED, metrics, predictions, redone, write_cloud_settings
 
 from atmos_dagster.cloud.product import Flag
@@ -324,3 +325,32 @@ def test_a_bad_table_is_named_with_its_remedy(atmos, tmp_path, changes, edit, me
     write_cloud_settings(tmp_path, **TABLE | changes)
     outcome = atmos(tmp_path, "run")
     assert outcome.code == 1 and message in outcome.text
+
+
+def test_sensors_retrieve_new_swaths_and_a_worse_retrain_changes_no_retrieval(atmos, copied):
+    (copied / "atmos.toml").write_text((copied / "atmos.toml").read_text() + "[operations]\nsettle_seconds = 0\n")
+    assert atmos(copied, "run").code == 0
+    daemon, retrieved = (
+        Daemon(copied),
+        lambda: {each: each.stat().st_mtime_ns for each in copied.glob("retrievals/*/*.nc")},
+    )
+    cloud_files.write_atrain(copied / "matchups" / "new_avhrr_match.h5", sky.observe(NOON, 300, 5, seed=77))
+    (copied / "matchups" / "next.h5.part").write_bytes(b"half")
+    assert daemon.kinds("tops_new_data") == ["ingest"] and "new or revised cloudy rows" in daemon.skipped
+
+    (copied / "swaths" / "damaged.nc").write_bytes(b"half")
+    cloud_files.write_level1c(
+        copied / "swaths" / "second.nc", sky.observe(NOON + pd.Timedelta(minutes=9), 20, 61, seed=4)
+    )
+    assert [each.success for each in daemon.tick("tops_new_swaths")] == [False] and len(retrieved()) == 2
+    (copied / "swaths" / "damaged.nc").unlink()
+    assert daemon.kinds("tops_new_swaths") == ["retrieve"]
+
+    before, tested = retrieved(), metrics(copied, "tops")["test_groups"]
+    for path in (each for each in (copied / "matchups").glob("*.h5") if each.stem.lower() not in tested):
+        with h5py.File(path, "r+") as file:
+            file["calipso/layer_top_pressure"][:] *= 0.8
+    assert daemon.kinds("tops_new_data") == ["ingest", "train"]
+    assert "version 2 not promoted: MAE" in atmos(copied, "versions").text and retrieved() == before
+    assert atmos(copied, "rollback", "tops", 2).code == 0 and daemon.kinds("tops_new_swaths") == ["retrieve"]
+    assert not set(retrieved().values()) & set(before.values())

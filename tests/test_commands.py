@@ -65,16 +65,20 @@ def test_commands_outside_a_project_say_so(atmos, tmp_path):
 
 def test_the_demo_is_offline_and_says_that_it_is_simulated(atmos, tmp_path):
     services = create_demo(tmp_path / "demo").services
-    assert {urlsplit(value).hostname for key, value in services if key.endswith("_url")} == {"127.0.0.1"}
+    hosts = {urlsplit(value).hostname or value for key, value in services if key.endswith("_url")}
+    assert hosts == {"127.0.0.1", "simulated"}
     settings = tmp_path / "demo" / "atmos.toml"
     settings.write_text(
         settings.read_text().replace("box =", 'models = ["knn"]\nbox =').replace("*.h5", "*0_caliop*.h5")
     )
     outcome = atmos(tmp_path, "demo")
-    assert outcome.code == 0 and outcome.text.count("SIMULATED") == 3
+    assert outcome.code == 0 and outcome.text.count("SIMULATED") == 4
     assert metrics(tmp_path / "demo", "simulated")["simulated"]
     assert predictions(tmp_path / "demo", "simulated")["simulated"].all()
     assert "Simulated data" in (tmp_path / "demo/reports/simulated/index.html").read_text()
+    assert outcome.text.strip().endswith("demo/forecasts/index.html")
+    page = (tmp_path / "demo/forecasts/index.html").read_text()
+    assert "Simulated data" in page and "<svg" in page and "GFS’s MAE" in page
     skill = champion_skill(tmp_path / "demo", "simulated")
     assert skill[6] > skill[24] > 0.1
 
@@ -135,7 +139,7 @@ LAUNCH = """mutation { launchRun(executionParams: {selector: {
 
 
 def test_the_ui_shares_the_commands_history_and_materializes(atmos, tmp_path):
-    assert atmos(write_project(tmp_path), "run").code == 0
+    assert atmos(write_project(tmp_path, services=f"{CLOSED}[operations]\nautomatic = false\n"), "run").code == 0
     (tmp_path / "reports/town/index.html").unlink()
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]

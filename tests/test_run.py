@@ -29,6 +29,7 @@ from atmos_dagster.precip.model import predict
 from atmos_dagster.sources.netcdf import read_fields
 
 LEARNED = {"mlp", "rbf", "forest", "knn", "logistic", "blend"}
+AFTER_THE_MODELS = {"evaluation", "report", "operational", "registry"}
 
 
 @pytest.fixture(scope="module")
@@ -167,16 +168,16 @@ def test_a_second_run_does_nothing(atmos, trained):
 def test_a_change_redoes_only_what_depends_on_it(atmos, copied):
     assert redone(atmos(copied, "run")) == {"fields"}  # the copy has new time stamps but the same content
     write_settings(copied, **EVERY_FAMILY | {"forest.trees": 5})
-    assert redone(atmos(copied, "run")) == {"forest", "blend", "evaluation", "report"}
+    assert redone(atmos(copied, "run")) == {"forest", "blend", *AFTER_THE_MODELS}
     write_settings(copied, **EVERY_FAMILY | {"forest.trees": 5, "heavy_mm": [7.5]})
-    assert redone(atmos(copied, "run")) == {"evaluation", "report"}
+    assert redone(atmos(copied, "run")) == AFTER_THE_MODELS
     assert "probability_7p5mm" in predictions(copied)
     (copied / "reports" / "town" / "index.html").unlink()
     assert redone(atmos(copied, "run")) == {"report"}
     (copied / "gauge.csv").write_text((copied / "gauge.csv").read_text().replace(",", ";"))
     assert redone(atmos(copied, "run")) == {"truth"}
     write_settings(copied, threshold_mm=2.0)
-    assert redone(atmos(copied, "run")) == {"logistic", "climatology", "persistence", "evaluation", "report"}
+    assert redone(atmos(copied, "run")) == {"logistic", "climatology", "persistence", *AFTER_THE_MODELS}
 
 
 def test_the_instance_holds_partitions_versions_and_metadata(trained):
@@ -188,6 +189,7 @@ def test_the_instance_holds_partitions_versions_and_metadata(trained):
             for key in dagster.get_asset_keys()
         }
     assert set(latest) > LEARNED
+    assert latest.pop("registry").metadata["decision"].value == "version 1 promoted: it is the first"
     for name, materialization in latest.items():
         assert {"plot", "period", "path"} <= set(materialization.metadata), name
         assert materialization.tags["dagster/data_version_is_user_provided"]

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from atmos_dagster.cloud import scores
-from atmos_dagster.cloud.model import stored_version
+from atmos_dagster.cloud.model import CHAMPION_FILE, model_files
 from atmos_dagster.cloud.pipeline import CloudPipeline
 from atmos_dagster.cloud.rows import Rows
-from atmos_dagster.files import read_json, write_json
+from atmos_dagster.files import joint_hash, read_json, write_json
 from atmos_dagster.pipeline import Result
 from atmos_dagster.sources.caliop import CLASSES
 from atmos_dagster.sources.profiles import Profiles
@@ -122,9 +122,9 @@ def evaluate(pipeline: CloudPipeline) -> Result:
             "champion": champion,
             "instruments": instruments,
             "has_cloud_mask": bool(mask),
-            "version": stored_version(folder, champion),
+            "version": joint_hash(model_files(folder, champion, bool(mask))),
         }
-        files.append(write_json(folder / "champion.json", about))
+        files.append(write_json(folder / CHAMPION_FILE, about))
     own = predictions[predictions["champion"]]
     by_pressure = (
         (own["pressure_hpa"] - own["observed_hpa"]).abs().groupby(own["observed_hpa"] // 100 * 100 + 50).mean()

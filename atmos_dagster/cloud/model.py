@@ -10,7 +10,7 @@ import numpy as np
 from atmos_dagster.cloud.pipeline import CloudPipeline
 from atmos_dagster.cloud.steps import BLENDED
 from atmos_dagster.errors import InputError
-from atmos_dagster.files import joint_hash
+from atmos_dagster.files import read_json
 from atmos_dagster.learn.base import Learner, Stored
 from atmos_dagster.learn.boosting import Boosting
 from atmos_dagster.learn.forest import Forest
@@ -18,6 +18,7 @@ from atmos_dagster.learn.intervals import Intervals
 from atmos_dagster.learn.mlp import MLP
 
 LEARNERS: dict[str, type[Learner]] = {"mlp": MLP, "forest": Forest, "boosting": Boosting, "cloud_mask": MLP}
+CHAMPION_FILE = "champion.json"
 LOWEST_HPA, HIGHEST_HPA = 50, 1100
 LARGEST_DEVIATION = 6
 RANGE_MARGIN = 0.05
@@ -83,30 +84,36 @@ def members_of(family: str) -> tuple[str, ...]:
     return BLENDED if family == "blend" else (family,)
 
 
-def stored_version(models: Path, champion: str) -> str:
-    """A hash of the files that a retrieval uses, which are of use only together."""
-    folders = {champion, *members_of(champion), "cloud_mask"}
-    return joint_hash(file for name in folders for file in (models / name).glob("*.safetensors"))
+def model_files(models: Path, champion: str, has_cloud_mask: bool) -> list[Path]:
+    """What a retrieval reads, besides `CHAMPION_FILE`."""
+    folders = {champion, *members_of(champion), *["cloud_mask"] * has_cloud_mask}
+    arrays = sorted(file for name in folders for file in (models / name).glob("*.safetensors"))
+    return [*arrays, *(file.with_suffix(".json") for file in arrays)]
 
 
 class Retriever:
-    """A pipeline's champion and its cloud mask. `about` holds their predictors, instruments and origin."""
+    """A champion and its cloud mask. `about` holds their predictors, instruments and origin."""
 
-    def __init__(self, pipeline: CloudPipeline) -> None:
-        folder = pipeline.models_folder
+    def __init__(self, folder: Path) -> None:
+        self.about = read_json(folder / CHAMPION_FILE)
+        names = (*members_of(self.about["champion"]), *["cloud_mask"] * self.about["has_cloud_mask"])
+        self._fitted = {
+            name: (Scaler.load(folder / name / "scaler"), LEARNERS[name].load(folder / name / "learner"))
+            for name in names
+        }
+        self._intervals = Intervals.load(folder / self.about["champion"] / "intervals")
+
+    @classmethod
+    def of(cls, pipeline: CloudPipeline) -> Self:
+        """The registry's champion."""
         if pipeline.is_paper:
             raise InputError(
                 f"{pipeline.where}: the paper's recipe only compares models. "
                 'Train with recipe = "default" to retrieve.'
             )
-        with pipeline.lock():
-            self.about = pipeline.read_champions("champion.json", lambda each: stored_version(folder, each["champion"]))
-            names = (*members_of(self.about["champion"]), *["cloud_mask"] * self.about["has_cloud_mask"])
-            self._fitted = {
-                name: (Scaler.load(folder / name / "scaler"), LEARNERS[name].load(folder / name / "learner"))
-                for name in names
-            }
-            self._intervals = Intervals.load(folder / self.about["champion"] / "intervals")
+        if version := pipeline.registry.champion():
+            return cls(version.folder)
+        raise InputError(f"{pipeline.where}: it has no model yet. Run `atmos run {pipeline.name}`.")
 
     def _outputs(self, name: str, inputs: np.ndarray) -> np.ndarray:
         scaler, learner = self._fitted[name]

@@ -1,5 +1,6 @@
 """A cloud top retrieval as a pipeline: its input files. It imports no scientific library."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -21,7 +22,7 @@ def file_key(file: Path) -> str:
 
 
 class CloudPipeline(Pipeline):
-    product, part_noun = "cloud", "files"
+    product, part_noun, case_noun = "cloud", "files", "cloudy rows"
 
     def __init__(self, project: Project, name: str) -> None:
         self.settings = project.cloud[name]
@@ -80,7 +81,7 @@ class CloudPipeline(Pipeline):
         if kind not in self._known_periods:
             path = self.folder / f"periods.{kind}.json"
             kept = read_json(path) if path.exists() else {}
-            files = self.find_files(kind, getattr(self.settings, kind) or ())
+            files = self._files(kind)
             keys = {file: fingerprint(file, change_mark(file)) for file in files}
             if not set(keys.values()) <= set(kept):
                 from atmos_dagster.cloud.collocation import period_of
@@ -110,9 +111,21 @@ class CloudPipeline(Pipeline):
         others = [change_mark(each) for files in self.to_collocate(file) for each in files]
         return [mark, others, self.settings.pick("max_km", "max_minutes")]
 
+    def _files(self, *settings: str) -> list[Path]:
+        return [file for name in settings for file in self.find_files(name, getattr(self.settings, name) or ())]
+
+    @property
+    def input_files(self) -> list[Path]:
+        return [*self.sources.values(), *(self._files("swaths", "nwp") if self.lidar_files else ())]
+
+    def cases_to_retrain(self, trained_on: int) -> int:
+        return math.ceil(self.project.operations.retrain_after_share * trained_on)
+
+    @property
+    def files_to_retrieve(self) -> list[Path]:
+        """With the NWP files that they may need."""
+        return self._files("retrieve", "nwp")
+
     def retrieval_settings(self) -> list[Any]:
-        files = [
-            *self.find_files("retrieve", self.settings.retrieve or ()),
-            *self.find_files("nwp", self.settings.nwp or ()),
-        ]
-        return [(file, change_mark(file)) for file in files]
+        champion = self.registry.champion()
+        return [champion and champion.content, [(file, change_mark(file)) for file in self.files_to_retrieve]]

@@ -184,9 +184,10 @@ def retrieve_file(
 
 def step(pipeline: CloudPipeline) -> Result:
     """Retrieve each file, unless it has been with the same model and the same NWP files of its time."""
-    model, record_path = Retriever(pipeline), pipeline.folder / "retrievals.json"
+    model, record_path = Retriever.of(pipeline), pipeline.folder / "retrievals.json"
     earlier, record = read_json(record_path) if record_path.exists() else {}, {}
-    for path in pipeline.find_files("retrieve", pipeline.settings.retrieve or ()):
+
+    def retrieve_once(path: Path) -> None:
         nwp_files = [] if path.suffix.lower() in columns.SUFFIXES else pipeline.near_in_time("nwp", read_period(path))
         marks = [change_mark(each) for each in (path, *nwp_files)]
         key = fingerprint(model.about, path.name, marks, code_version("cloud", "sources"))
@@ -198,6 +199,15 @@ def step(pipeline: CloudPipeline) -> Result:
             earlier[key] = {"files": [each.name for each in done.files], "pixels": done.pixels, "cloudy": done.cloudy}
             write_json(record_path, earlier)
         record[key] = earlier[key]
+
+    failures = []
+    for path in pipeline.find_files("retrieve", pipeline.settings.retrieve or ()):
+        try:
+            retrieve_once(path)
+        except InputError as error:  # one bad swath must not hold up those that arrive after it
+            failures.append(str(error))
+    if failures:
+        raise InputError("\n".join(failures))
     write_json(record_path, record)
     entries = list(record.values())
     return Result(

@@ -54,7 +54,10 @@ def all_steps(pipeline: "CloudPipeline") -> list[Step]:
     add("evaluation", "cloud.evaluation:evaluate", scored, text, "instrument", kinds=("pandas",))
     needs, text = ("evaluation", "elimination", "independent_predictors"), "The verification report."
     add("report", "report.cloud:write", needs, text, code=(*SCIENCE, "report"), kinds=("html",))
+    if not pipeline.is_paper:
+        text = "An immutable version of the model. It becomes the champion only if it is no worse on unseen rows."
+        add("registry", "cloud.promotion:register", ("features", "evaluation"), text)
     if pipeline.settings.retrieve:
         text = "Cloud top pressure and height for the files named by `retrieve`."
-        add("retrievals", "cloud.retrieve:step", ("evaluation",), text, settings=pipeline.retrieval_settings)
+        add("retrievals", "cloud.retrieve:step", (), text, settings=pipeline.retrieval_settings, after=("registry",))
     return steps

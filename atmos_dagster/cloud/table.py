@@ -18,7 +18,7 @@ from atmos_dagster.errors import InputError
 from atmos_dagster.pipeline import Result
 from atmos_dagster.sources.atrain import DISCRETE, IMAGER
 from atmos_dagster.sources.profiles import COLUMNS_PATTERN
-from atmos_dagster.tables import read_notes, write_table
+from atmos_dagster.tables import read_notes, row_hashes, write_hashes, write_table
 
 MIN_SHARE_PRESENT = 0.7
 MOST_CATEGORIES = 32
@@ -152,9 +152,10 @@ def build(pipeline: CloudPipeline) -> Result:
             )
         table, counts = _complete_rows(connection, kept, clear_too=not pipeline.is_paper)
     described |= account | counts | {"predictors": list(kept)}
+    hashes = row_hashes(table.select(["observed_hpa", *kept]).to_pandas(split_blocks=True))[table["cloudy"].to_numpy()]
     return Result(
         f"{counts['rows_cloudy']:,} cloudy rows of {len(kept)} predictors",
-        [write_table(pipeline.features_path, table, **described)],
+        [write_table(pipeline.features_path, table, **described), write_hashes(pipeline.cases_path, hashes)],
         {"rows": len(table), "columns": len(kept), "split": described["split"], "simulated": described["simulated"]}
         | counts,
         pressure_histogram(table["observed_hpa"].drop_null().to_numpy(), "observed"),

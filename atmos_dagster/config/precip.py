@@ -11,6 +11,8 @@ from atmos_dagster.config.base import Ascending, NotEmpty, OneOrMore, Patterns, 
 
 R1 = "ncep-r1"
 GHCN_PREFIX = "ghcn:"
+LONGEST_GUIDED_LEAD_HOURS = 72
+MOST_LEADS = 24
 
 Unit = Literal["mm", "cm", "m", "in", "0.1mm"]
 Family = Literal["mlp", "rbf", "forest", "knn", "logistic"]
@@ -103,7 +105,7 @@ class GaugeSettings(Settings):
             parse_day_ends(text)
         return text
 
-    @field_validator("timezone")
+    @field_validator("timezone", "local_timezone", check_fields=False)
     @classmethod
     def _is_a_zone(cls, name: str | None) -> str | None:
         if name is not None and name not in available_timezones():
@@ -128,13 +130,19 @@ class Site(Region, GaugeSettings):
     window_hours: int | None = Field(None, ge=1, le=240)
     lead_hours: (
         Annotated[
-            tuple[Annotated[int, Field(ge=1, le=720)], ...], OneOrMore, Field(min_length=1, max_length=24), Ascending
+            tuple[Annotated[int, Field(ge=1, le=720)], ...],
+            OneOrMore,
+            Field(min_length=1, max_length=MOST_LEADS),
+            Ascending,
         ]
         | None
     ) = None
     threshold_mm: float = Field(2.54, ge=0.05)
     heavy_mm: Annotated[tuple[float, ...], OneOrMore, Ascending] | None = None
     test_from: date | None = None
+    method: Literal["extrapolated", "guided"] = "extrapolated"
+    forecast_from: Literal["auto", "gfs", "files", "none"] = "auto"
+    local_timezone: str | None = None
     recipe: Literal["default", "paper"] = "default"
     models: Annotated[tuple[Family, ...], OneOrMore, NotEmpty, Ascending] = ascending(get_args(Family))
     folds: int = Field(5, ge=2, le=20)
@@ -164,6 +172,10 @@ class Site(Region, GaugeSettings):
             raise ValueError("every heavy_mm must be above threshold_mm")
         if R1 in self.predictors and (len(self.predictors) > 1 or self.variables or self.levels_hpa):
             raise ValueError(f'"{R1}" gives the 19 fixed fields; other files, variables or levels_hpa need own files')
+        if self.forecast_from == "files" and (self.downloads_fields or self.is_guided):
+            raise ValueError(f'"{R1}" has ended and a guided forecast needs forecast fields, so neither can use files')
+        if self.is_guided and max(*self.lead_hours or (), self.window_hours or 0, 0) > LONGEST_GUIDED_LEAD_HOURS:
+            raise ValueError(f"guided forecasts reach {LONGEST_GUIDED_LEAD_HOURS} h; shorten lead_hours or the window")
         if self.station is not None and not re.fullmatch(r"[A-Z0-9_-]{11}", self.station):
             raise ValueError('a GHCN station id has 11 characters, as in truth = "ghcn:USC00273850"')
         return self
@@ -172,6 +184,14 @@ class Site(Region, GaugeSettings):
     def station(self) -> str | None:
         is_station = self.truth.lower().startswith(GHCN_PREFIX)
         return self.truth[len(GHCN_PREFIX) :].strip().upper() if is_station else None
+
+    @property
+    def is_guided(self) -> bool:
+        return self.method == "guided"
+
+    @property
+    def learns_gfs_fields_only(self) -> bool:
+        return self.is_guided or self.forecast_from == "gfs"
 
     @property
     def downloads_fields(self) -> bool:

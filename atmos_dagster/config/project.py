@@ -10,10 +10,7 @@ from typing import Any, Self
 import pydantic
 from pydantic import model_validator
 
-from atmos_dagster.config.base import (
-    Services,
-    Settings,
-)
+from atmos_dagster.config.base import Operations, Services, Settings
 from atmos_dagster.config.cloud import PaperSizes, Retrieval
 from atmos_dagster.config.precip import ForestSettings, MlpSettings, RbfSettings, Site
 from atmos_dagster.errors import InputError
@@ -29,6 +26,7 @@ def identifier(site_name: str) -> str:
 class Project(Settings):
     folder: Path
     services: Services = Services()
+    operations: Operations = Operations()
     precip: dict[str, Site] = pydantic.Field(default_factory=dict)
     cloud: dict[str, Retrieval] = pydantic.Field(default_factory=dict)
 
@@ -63,8 +61,8 @@ class Project(Settings):
 def _explain(error: Mapping[str, Any]) -> str:
     key = ".".join(str(part) for part in error["loc"])
     if error["type"] == "extra_forbidden":
-        tables = (Site, Services, MlpSettings, RbfSettings, ForestSettings, Retrieval, PaperSizes)
-        known = ["precip", "cloud", "services", *(name for table in tables for name in table.model_fields)]
+        tables = (Site, Services, Operations, MlpSettings, RbfSettings, ForestSettings, Retrieval, PaperSizes)
+        known = [*Project.model_fields, *(name for table in tables for name in table.model_fields)]
         close = [
             name for name in difflib.get_close_matches(error["loc"][-1].lower(), known) if name != error["loc"][-1]
         ]

@@ -4,12 +4,12 @@ A window is wet with a calibrated probability, and then holds the threshold plus
 Otherwise it holds nothing, or a drizzle spread evenly below the threshold.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import stats
-from scipy.special import expit
+from scipy.special import expit, gammaincc, gammaincinv
 
 from atmos_dagster.learn import calibration
 from atmos_dagster.learn.base import Stored
@@ -19,11 +19,15 @@ RESOLUTION_MM = 0.1
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 
+def quantile_column(level: float) -> str:
+    return f"p{round(100 * level):02}_mm"
+
+
 def _tenths(amount_mm: np.ndarray | float) -> np.ndarray:
     return np.floor(np.asarray(amount_mm, float) / RESOLUTION_MM + 0.5 + 1e-6)
 
 
-def is_wet(amount_mm: np.ndarray, threshold_mm: float) -> np.ndarray:
+def is_wet(amount_mm: np.ndarray, threshold_mm: np.ndarray | float) -> np.ndarray:
     """Both are rounded to 0.1 mm first, as archives store 0.10 inch as 2.5 mm."""
     return _tenths(amount_mm) >= _tenths(threshold_mm)
 
@@ -44,16 +48,18 @@ class Distribution:
 
     def exceeds(self, amount_mm: float) -> np.ndarray:
         """The probability of at least an amount that is at or above the threshold."""
-        return self.probability * stats.gamma.sf(
-            amount_mm - self.threshold_mm, self.shape, scale=self.excess_mm / self.shape
-        )
+        return self.probability * gammaincc(self.shape, (amount_mm - self.threshold_mm) * self.shape / self.excess_mm)
 
     def quantile_mm(self, level: float) -> np.ndarray:
         dry = 1 - self.probability
         wet_level = np.clip((level - dry) / np.maximum(self.probability, 1e-12), 0, 1)
         drizzle_level = 1 - (1 - level / np.maximum(dry, 1e-12)) / np.maximum(self.drizzle_chance, 1e-12)
-        wet_mm = self.threshold_mm + stats.gamma.ppf(wet_level, self.shape, scale=self.excess_mm / self.shape)
+        wet_mm = self.threshold_mm + gammaincinv(self.shape, wet_level) * self.excess_mm / self.shape
         return np.where(level > dry, wet_mm, self.drizzle_top_mm * np.clip(drizzle_level, 0, 1))
+
+    def amount_columns(self, heavy_mm: Sequence[float]) -> dict[str, np.ndarray]:
+        columns = {"amount_mm": self.mean_mm} | {quantile_column(level): self.quantile_mm(level) for level in QUANTILES}
+        return columns | {f"probability_{mm:g}mm".replace(".", "p"): self.exceeds(mm) for mm in heavy_mm}
 
 
 @dataclass(eq=False, repr=False)
@@ -111,6 +117,10 @@ class Calibration(Stored):
             "drizzle": calibration.fit_probability(amount_columns[~wet, :1], drizzle[~wet]),
         }
         return self
+
+    def member_weights(self) -> np.ndarray:
+        """Zero for a model that has no say in the forecast."""
+        return self.arrays_["occurrence"][:-1].reshape(2, -1).sum(axis=0) + self.arrays_["excess"][1:-1]
 
     def predict(self, scores: np.ndarray) -> Distribution:
         probability = self._probability(self.arrays_["occurrence"], scores)

@@ -39,10 +39,13 @@ def encode(pipeline: SitePipeline) -> Result:
             "to test. Give a longer record, or another `test_from`."
         )
     fields = features.read_fields(pipeline)
-    encoder = Encoder(site.latitude, site.longitude, pipeline.survey.previous_hours, plain=site.recipe == "paper")
+    encoder = Encoder(
+        site.latitude, site.longitude, pipeline.survey.previous_hours, plain=site.recipe == "paper",
+        guide_hours=pipeline.survey.offset_hours if site.is_guided else (),
+    )  # fmt: skip
     encoder.fit(replace(fields, values=fields.values.iloc[: fields.values.index.searchsorted(test_from)]))
     inputs = encoder.transform(fields)
-    table = pd.concat([labels.loc[inputs.index], inputs], axis=1).rename_axis("issued").reset_index()
+    table = pd.concat([labels.reindex(inputs.index), inputs], axis=1).rename_axis("issued").reset_index()
     notes = {"test_from": f"{test_from:%Y-%m-%d}", "simulated": fields.simulated}
     files = [
         write_table(pipeline.inputs_path, table, leading=encoder.leading_columns(), **notes),
@@ -67,14 +70,15 @@ class Cases:
     """A row for each usable analysis with a target, and a column of targets for each lead."""
 
     def __init__(self, pipeline: SitePipeline) -> None:
-        self.pipeline, self.leads, self.notes = (pipeline, pipeline.survey.lead_hours, read_notes(pipeline.inputs_path))
+        self.pipeline, self.notes = pipeline, read_notes(pipeline.inputs_path)
+        self.leads = pipeline.survey.distinct_trained_leads
         self.test_from = pd.Timestamp(self.notes["test_from"])
         labels = features.read_labels(pipeline, pipeline.inputs_path)
         self.labels = labels[labels.filter(like="observed_mm").notna().any(axis=1)]
         self.issued = pd.DatetimeIndex(self.labels.index)
         self.observed_mm = self.labels.filter(like="observed_mm").to_numpy()
         self.wet = np.where(np.isnan(self.observed_mm), np.nan, is_wet(self.observed_mm, pipeline.site.threshold_mm))
-        self.reach = max(self.leads) * HOUR + SLACK
+        self.reach = max(*self.leads, *pipeline.survey.offset_hours) * HOUR + SLACK
         # A case whose windows reach into the test period belongs to neither side.
         self.is_training, self.is_test = (self.issued + self.reach < self.test_from, self.issued >= self.test_from)
 
@@ -102,5 +106,8 @@ class Cases:
         offsets = sorted({lead // spacing * spacing for lead in self.leads} - {0})
         later = [components.reindex(self.issued[self.is_training] + hours * HOUR).to_numpy() for hours in offsets]
         return np.column_stack(
-            [np.empty((self.is_training.sum(), 0)), *(each for each in later if np.isfinite(each).mean() > 0.2)]
+            [
+                np.empty((self.is_training.sum(), 0)),
+                *(each for each in later if np.isfinite(each).sum() > 0.2 * each.size),
+            ]
         )

@@ -48,11 +48,14 @@ def fields_gaps(pipeline: SitePipeline) -> Result:
     return _gaps("analyses", times, times + pipeline.survey.step_hours * HOUR)
 
 
-def truth_possible(pipeline: SitePipeline) -> Result:
-    records = read_truth(pipeline)
+def is_impossible(records: pd.DataFrame) -> pd.Series:
     # World records follow about 422 mm x hours^0.475 (Jennings' envelope); the limit lies a little above.
     limit_mm = 480 * ((records["end"] - records["start"]) / HOUR) ** 0.475
-    wrong = records[(records["amount_mm"] < 0) | (records["amount_mm"] > limit_mm)]
+    return (records["amount_mm"] < 0) | (records["amount_mm"] > limit_mm)
+
+
+def truth_possible(pipeline: SitePipeline) -> Result:
+    wrong = read_truth(pipeline).loc[is_impossible]
     if wrong.empty:
         return Result("Every amount is possible.")
     first = wrong.iloc[0]

@@ -1,5 +1,6 @@
 """Turn fields into model inputs. Training and prediction share this one function."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -20,6 +21,7 @@ MIN_SHARE_OF_TIMES = 0.2
 MIN_SHARE_OF_COLUMNS = 0.5
 LARGEST_DEVIATION = 6
 LEADING_COMPONENTS = 8
+MOST_GUIDING_STATES = 4
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Encoder(Stored):
     Otherwise the fields are joined by those derived from them, and reduced to their values at the `near` points
     closest to the site and to `components` principal components of the whole box. The change in these since the
     analysis `previous_hours` earlier, the season and the hour complete the inputs.
+
+    With `guide_hours`, the inputs for a time describe the fields at those offsets from it instead.
     """
 
     latitude: float
@@ -44,6 +48,11 @@ class Encoder(Stored):
     plain: bool = False
     near: int = 6
     components: int = 64
+    guide_hours: Sequence[int] = ()
+
+    @property
+    def needed_hours(self) -> list[int]:
+        return list(self.guide_hours) or [-self.previous_hours, 0]
 
     @cached_property
     def catalogue(self) -> pd.DataFrame:
@@ -101,7 +110,7 @@ class Encoder(Stored):
 
     def leading_columns(self) -> list[str]:
         """The inputs that are the leading principal components."""
-        if self.plain:
+        if self.plain or self.guide_hours:
             return []
         return [
             f"x{len(self.arrays_['near']) + at}" for at in range(min(LEADING_COMPONENTS, self.arrays_["axes"].shape[1]))
@@ -162,6 +171,14 @@ class Encoder(Stored):
                 )
         return fields.values.reindex(columns=self.catalogue["column"]).to_numpy(np.float32)
 
+    def _around(self, times: pd.DatetimeIndex, states: np.ndarray) -> tuple[pd.DatetimeIndex, np.ndarray]:
+        """The times that have a state at every offset, and those states side by side; many are averaged in runs."""
+        origins = times - pd.Timedelta(hours=self.guide_hours[0])
+        rows = np.array([times.get_indexer(origins + pd.Timedelta(hours=hours)) for hours in self.guide_hours])
+        whole = (rows >= 0).all(axis=0)
+        runs = np.array_split(rows[:, whole], min(len(rows), MOST_GUIDING_STATES))
+        return origins[whole], np.column_stack([states[run].mean(axis=0) for run in runs])
+
     def transform(self, fields: Fields) -> pd.DataFrame:
         """Inputs for each time at which at least half of the fields are present."""
         values = self._fitting_values(fields)
@@ -174,10 +191,13 @@ class Encoder(Stored):
         inputs = np.concatenate(
             [self._state(values[chunk]) for chunk in np.array_split(rows, -(-len(rows) // ROWS_PER_CHUNK))]
         )
-        if not self.plain:
+        if self.guide_hours:
+            times, inputs = self._around(times, inputs)
+        elif not self.plain:
             previous = times.get_indexer(times - pd.Timedelta(hours=self.previous_hours))
-            change = np.where(previous[:, None] < 0, 0, inputs - inputs[previous])
+            inputs = np.column_stack([inputs, np.where(previous[:, None] < 0, 0, inputs - inputs[previous])])
+        if not self.plain:
             year, day = 2 * np.pi * times.day_of_year / 365.25, 2 * np.pi * times.hour / 24
             clock = np.column_stack([2 * wave(angle) for angle in (year, day) for wave in (np.sin, np.cos)])
-            inputs = np.concatenate([inputs, change, clock], axis=1, dtype=np.float32)
+            inputs = np.concatenate([inputs, clock], axis=1, dtype=np.float32)
         return pd.DataFrame(inputs, times, copy=False).add_prefix("x")

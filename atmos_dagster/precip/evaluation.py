@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from atmos_dagster.files import write_json
+from atmos_dagster.files import joint_hash, write_json
 from atmos_dagster.pipeline import Result
 from atmos_dagster.precip import scores
-from atmos_dagster.precip.amounts import QUANTILES, is_wet
+from atmos_dagster.precip.amounts import QUANTILES, is_wet, quantile_column
 from atmos_dagster.precip.cases import Cases
 from atmos_dagster.precip.ingest import period
-from atmos_dagster.precip.model import Model, quantile_column, stored_version
+from atmos_dagster.precip.model import CHAMPIONS_FILE, Model, model_files
 from atmos_dagster.precip.site import SitePipeline
 from atmos_dagster.precip.timing import HOUR
 from atmos_dagster.precip.training import read_scores
@@ -26,17 +26,14 @@ def _heavy_mm(pipeline: SitePipeline) -> list[float]:
 
 
 def _predictions(cases: Cases, models: dict[str, Model], champions: dict[int, str]) -> pd.DataFrame:
-    test, tables = cases.is_test, []
-    truth = {
-        "window_end": cases.labels.filter(like="window_end").to_numpy()[test].ravel("F"),
-        "observed_mm": cases.observed_mm[test].ravel("F"),
-    }
+    labels, tables = cases.labels[cases.is_test], []
     for name, model in models.items():
-        table = model.forecasts(
-            read_scores(cases, model.members or [name])[test], cases.issued[test], _heavy_mm(cases.pipeline)
-        )
-        table.insert(3, "champion", table["lead_hours"].map(champions) == name)
-        tables.append(table.assign(**truth))
+        model_scores = read_scores(cases, model.members or [name])[cases.is_test]
+        for lead, trained_lead in cases.pipeline.survey.trained_leads.items():
+            table = model.outlook(model_scores, labels.index, lead, trained_lead).table(_heavy_mm(cases.pipeline))
+            table.insert(3, "champion", champions[lead] == name)
+            truth = {kind: labels[f"{kind}_{trained_lead}h"].to_numpy() for kind in ("window_end", "observed_mm")}
+            tables.append(table.assign(**truth)[table["issued"] >= cases.test_from])
     table = pd.concat(tables).dropna(subset="observed_mm").reset_index(drop=True)
     return table.assign(observed_wet=is_wet(table["observed_mm"].to_numpy(), cases.pipeline.site.threshold_mm))
 
@@ -84,8 +81,8 @@ def _season_scores(rows: pd.DataFrame, reference: pd.DataFrame) -> list[dict[str
 def _metrics(cases: Cases, models: dict[str, Model], predictions: pd.DataFrame) -> dict[str, Any]:
     pipeline, table, seasons = cases.pipeline, [], []
     groups = dict(list(predictions.groupby(["lead_hours", "model"])))
-    for at, lead in enumerate(cases.leads):
-        reference = groups[lead, "climatology"]
+    for lead, trained_lead in pipeline.survey.trained_leads.items():
+        reference, at = groups[lead, "climatology"], cases.leads.index(trained_lead)
         reference_brier = models["climatology"].calibrations[at].notes_["validation_brier"]
         for name, model in models.items():
             rows, notes = groups[lead, name], model.calibrations[at].notes_
@@ -103,9 +100,9 @@ def _metrics(cases: Cases, models: dict[str, Model], predictions: pd.DataFrame) 
     return {
         "site": pipeline.name,
         "simulated": cases.notes["simulated"],
-        **pipeline.site.pick("latitude", "longitude", "recipe", "threshold_mm", "folds"),
+        **pipeline.site.pick("latitude", "longitude", "recipe", "method", "threshold_mm", "folds"),
         "window_hours": pipeline.survey.window_hours,
-        "lead_hours": cases.leads,
+        "lead_hours": pipeline.survey.lead_hours,
         "hours_begun_at_issue": max(0, begun.max() / HOUR),
         "training": {"cases": int(cases.is_training.sum()), **period(cases.issued[cases.is_training])},
         "test": {"cases": int(cases.is_test.sum()), **period(cases.issued[cases.is_test])},
@@ -120,21 +117,21 @@ def evaluate(pipeline: SitePipeline) -> Result:
     models = {name: Model.load(pipeline.models_folder, name, with_learners=False) for name in pipeline.model_names}
     # Persistence needs the gauge's last value, which arrives too late to forecast with.
     contenders = [model for name, model in models.items() if name != "persistence"]
-    champions = {
-        lead: contenders[
-            int(np.argmin([model.calibrations[at].notes_["validation_brier"] for model in contenders]))
-        ].family
-        for at, lead in enumerate(cases.leads)
-    }
+    briers = np.array([[each.notes_["validation_brier"] for each in model.calibrations] for model in contenders])
+    champions, issue_hours, trained_leads = {}, {}, pipeline.survey.trained_leads
+    for lead, trained_lead in trained_leads.items():
+        at = cases.leads.index(trained_lead)
+        champions[lead] = contenders[briers[:, at].argmin()].family
+        trained_at = cases.issued[cases.is_training & ~np.isnan(cases.observed_mm[:, at])]
+        issue_hours[lead] = np.unique((trained_at - (lead - trained_lead) * HOUR).hour).tolist()
     predictions = _predictions(cases, models, champions)
     metrics = _metrics(cases, models, predictions)
-    trained_at = (cases.issued[cases.is_training & ~np.isnan(observed)] for observed in cases.observed_mm.T)
-    issue_hours = {lead: np.unique(times.hour).tolist() for lead, times in zip(cases.leads, trained_at, strict=True)}
     simulated = metrics["simulated"]
     chosen: dict[str, Any] = {"champions": champions, "issue_hours": issue_hours, "heavy_mm": _heavy_mm(pipeline)}
-    chosen["version"] = stored_version(pipeline.models_folder, champions.values())
+    chosen["trained_leads"] = trained_leads
+    chosen["version"] = joint_hash(model_files(pipeline.models_folder, champions.values()))
     files = [
-        write_json(pipeline.models_folder / "champions.json", chosen),
+        write_json(pipeline.models_folder / CHAMPIONS_FILE, chosen),
         write_json(pipeline.report_folder / "metrics.json", metrics),
         write_table(pipeline.report_folder / "predictions.parquet", predictions.assign(simulated=simulated)),
         write_table(pipeline.folder / "scores.parquet", pd.DataFrame(metrics["scores"]).assign(simulated=simulated)),
@@ -151,5 +148,5 @@ def evaluate(pipeline: SitePipeline) -> Result:
         f"champions' mean Brier skill {mean_skill:.3f}{' (simulated data)' * simulated}",
         files,
         metadata | {f"champion_{lead}h": name for lead, name in champions.items()},
-        {"x_label": "Lead, h", "y_label": "Test Brier skill", "x": cases.leads, "lines": skill},
+        {"x_label": "Lead, h", "y_label": "Test Brier skill", "x": list(trained_leads), "lines": skill},
     )

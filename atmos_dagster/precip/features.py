@@ -2,9 +2,11 @@
 
 import glob
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import pandas as pd
+import pyarrow as pa
 
 from atmos_dagster.errors import InputError
 from atmos_dagster.pipeline import Result
@@ -12,12 +14,13 @@ from atmos_dagster.precip import timing
 from atmos_dagster.precip.ingest import period, read_truth
 from atmos_dagster.precip.site import SitePipeline
 from atmos_dagster.sources.fields import Fields, merge_catalogues
-from atmos_dagster.tables import read_notes, read_table, write_table
+from atmos_dagster.sources.gfs_names import equivalents
+from atmos_dagster.tables import read_notes, read_table, row_hashes, write_hashes, write_table
 
-# The analysis before each issue time is kept too, without targets, as the models look at the change since then.
+# The other analyses that a case needs, before its issue time or around its window, are kept too, without targets.
 JOIN = """
 WITH by_issue AS (SELECT issued, {pivot} FROM targets GROUP BY issued),
-needed AS (SELECT issued FROM by_issue UNION SELECT issued - to_hours($previous_hours) FROM by_issue),
+needed AS (SELECT issued FROM by_issue UNION SELECT issued + to_hours(unnest($offset_hours)) FROM by_issue),
 labels AS (
     SELECT needed.issued, by_issue.* EXCLUDE (issued),
         CASE WHEN needed.issued - windows."end" < to_hours($recent_hours) THEN windows.amount_mm END AS previous_mm
@@ -34,6 +37,33 @@ any_value(amount_mm) FILTER (lead_hours = {lead}) AS observed_mm_{lead}h,
 any_value("end") FILTER (lead_hours = {lead}) AS window_end_{lead}h"""
 
 
+def _catalogue(pipeline: SitePipeline, notes: list[dict[str, Any]]) -> pd.DataFrame:
+    """The columns that the models may use."""
+    catalogues = {
+        f"{', '.join(pipeline.site.predictors)} ({year})": pd.DataFrame(each["catalogue"])
+        for year, each in zip(pipeline.years, notes, strict=True)
+    }
+    catalogue = merge_catalogues(catalogues)
+    if pipeline.site.learns_gfs_fields_only:
+        given, catalogue = (
+            catalogue["field"].unique(),
+            catalogue[catalogue["field"].map(equivalents(catalogue)).notna()],
+        )
+        if catalogue.empty:
+            raise InputError(
+                f"{pipeline.where}: GFS forecasts none of {', '.join(given)} by those names and units. Give winds, "
+                "humidity, height, temperature or pressure, or remove `method` and `forecast_from`."
+            )
+    return catalogue.reset_index(drop=True)
+
+
+def _day_hashes(table: pa.Table, observed: list[str]) -> pd.Series:
+    """One for each day with cases, by which a sensor counts what is new or revised."""
+    rows = table.to_pandas(split_blocks=True)
+    hashes = row_hashes(rows)[rows[observed].notna().any(axis=1)]
+    return hashes.groupby(rows["issued"].dt.normalize()).sum()
+
+
 def build(pipeline: SitePipeline) -> Result:
     survey = pipeline.survey
     windows = timing.sum_to_windows(read_truth(pipeline), survey.window_hours, pipeline.site)
@@ -44,10 +74,7 @@ def build(pipeline: SitePipeline) -> Result:
     ).dropna()
     files = [pipeline.part_path("fields", year) for year in pipeline.years]
     notes = [read_notes(file) for file in files]
-    origins = [f"{', '.join(pipeline.site.predictors)} ({year})" for year in pipeline.years]
-    catalogue = merge_catalogues(
-        {origin: pd.DataFrame(each["catalogue"]) for origin, each in zip(origins, notes, strict=True)}
-    )
+    catalogue = _catalogue(pipeline, notes)
     with duckdb.connect() as connection:
         connection.register("windows", windows)
         connection.register("targets", targets)
@@ -56,19 +83,15 @@ def build(pipeline: SitePipeline) -> Result:
                 JOIN.format(pivot=",".join(PIVOT.format(lead=lead) for lead in survey.lead_hours)),
                 params={
                     "files": [glob.escape(str(file)) for file in files],
-                    "previous_hours": survey.previous_hours,
+                    "offset_hours": survey.offset_hours,
                     "recent_hours": survey.window_hours + 3,
                 },
             )
             .to_arrow_table()
             .sort_by("issued")
         )
-    labelled = (
-        table.select(["issued", *(f"observed_mm_{lead}h" for lead in survey.lead_hours)])
-        .to_pandas()
-        .set_index("issued")
-        .dropna(how="all")
-    )
+    observed = [f"observed_mm_{lead}h" for lead in survey.lead_hours]
+    labelled = table.select(["issued", *observed]).to_pandas().set_index("issued").dropna(how="all")
     if labelled.empty:
         raise InputError(
             f"{pipeline.where}: no analysis has a known amount at any lead. Give inputs that overlap in time."
@@ -78,6 +101,9 @@ def build(pipeline: SitePipeline) -> Result:
     written = [
         write_table(pipeline.features_path, table, simulated=simulated),
         write_table(pipeline.folder / "columns.parquet", catalogue),
+        write_hashes(
+            pipeline.cases_path, _day_hashes(table.select(["issued", *observed, *catalogue["column"]]), observed)
+        ),
     ]
     monthly = labelled.iloc[:, 0].groupby(labelled.index.month).mean().dropna()
     return Result(
@@ -106,5 +132,7 @@ def read_fields(pipeline: SitePipeline) -> Fields:
 
 
 def read_labels(pipeline: SitePipeline, path: Path) -> pd.DataFrame:
-    per_lead = [f"{name}_{lead}h" for lead in pipeline.survey.lead_hours for name in ("observed_mm", "window_end")]
+    per_lead = [
+        f"{name}_{lead}h" for lead in pipeline.survey.distinct_trained_leads for name in ("observed_mm", "window_end")
+    ]
     return read_table(path, ["issued", "previous_mm", *per_lead]).set_index("issued")

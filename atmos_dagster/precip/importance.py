@@ -30,14 +30,14 @@ def measure(pipeline: SitePipeline) -> Importance:
     model, encoder = (Model.load(pipeline.models_folder, family), Encoder.load(pipeline.models_folder / "encoder"))
     cases, fields = Cases(pipeline), read_fields(pipeline)
     tested = cases.issued[cases.is_test]
-    back = pipeline.survey.previous_hours * HOUR
-    issued = tested[:: max(1, len(tested) // SAMPLED_CASES) | 1]  # an odd stride visits every hour of the day
-    issued = issued[~(issued - back).isin(issued)]
-    sample = fields.values.reindex(issued.append(issued - back))
+    offsets = encoder.needed_hours
+    apart = (offsets[-1] - offsets[0]) // pipeline.survey.step_hours + 1  # so that no two cases share an analysis
+    issued = tested[:: max(apart, len(tested) // SAMPLED_CASES) | 1]  # an odd stride visits every hour of the day
+    sample = fields.values.reindex(np.concatenate([issued + hours * HOUR for hours in offsets]))
     values = sample.to_numpy()
-    # Each case swaps with another, its previous analysis included, so that the changes stay real ones.
+    # Each case swaps with another, all its analyses together, so that the changes stay real ones.
     order = np.random.default_rng(0).permutation(len(issued))
-    donors = values[np.concatenate([order, order + len(issued)])]
+    donors = values[np.concatenate([order + at * len(issued) for at in range(len(offsets))])]
 
     def probabilities(swapped: np.ndarray) -> np.ndarray:
         mixed = pd.DataFrame(

@@ -12,7 +12,7 @@ from atmos_dagster.pipeline import Result
 from atmos_dagster.precip.site import SitePipeline
 from atmos_dagster.precip.timing import HOUR
 from atmos_dagster.sources import netcdf, psl
-from atmos_dagster.sources.fields import merge
+from atmos_dagster.sources.fields import Fields, merge
 from atmos_dagster.sources.gauge import Gauge, read_gauge
 from atmos_dagster.tables import read_table, write_table
 
@@ -53,15 +53,26 @@ def read_truth(pipeline: SitePipeline) -> pd.DataFrame:
     return pd.concat([read_table(pipeline.part_path("truth", year)) for year in pipeline.years], ignore_index=True)
 
 
-def fields(pipeline: SitePipeline, year: int) -> Result:
+def own_fields(pipeline: SitePipeline, year: int) -> Fields:
+    """The year's analyses in the reanalysis or the predictor files."""
     site, survey = pipeline.site, pipeline.survey
     if site.downloads_fields:
         found = psl.fetch_fields(year, site, pipeline.project.services, pipeline.cache)
     else:
         found = merge({str(file): netcdf.read_fields(file, site, year) for file in pipeline.files_of(year)})
     is_analysis = (found.values.index - pd.Timestamp(survey.first_analysis)) % (survey.step_hours * HOUR) == 0 * HOUR
-    values = found.values[is_analysis].dropna(how="all")
-    path = replace(found, values=values).save(pipeline.part_path("fields", year))
+    return replace(found, values=found.values[is_analysis].dropna(how="all"))
+
+
+def fields(pipeline: SitePipeline, year: int) -> Result:
+    """The year's own fields and, after their end, the GFS analyses that forecasts have stored."""
+    found = own = own_fields(pipeline, year) if year in pipeline.survey.years else Fields.empty()
+    if stored := {str(file): Fields.load(file) for file in pipeline.analyses_of(year)}:
+        end = own.values.index.max() if len(own.values) else pd.Timestamp.min
+        later = {name: replace(each, values=each.values[each.values.index > end]) for name, each in stored.items()}
+        found = merge({"the predictors": own} | later)
+    values, path = found.values, found.save(pipeline.part_path("fields", year))
     metadata = {"rows": len(values), "columns": values.shape[1], "simulated": found.simulated, **period(values.index)}
+    metadata |= {"own_until": str(own.values.index.max())} if len(own.values) else {}
     chart = {"y_label": "Analyses a year", "x": [year], "lines": {"fields": [len(values)]}}
     return Result(f"{len(values)} analyses", [path], metadata, chart)

@@ -4,6 +4,7 @@ This module loads with every command and with Dagster's definitions, so it impor
 """
 
 from dataclasses import asdict, dataclass
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,10 @@ from typing import Any
 from atmos_dagster.config import R1, GaugeSettings, Project, Region
 from atmos_dagster.files import change_mark, code_version, content_hash, fingerprint, read_json, write_json
 from atmos_dagster.pipeline import Pipeline
-from atmos_dagster.precip.steps import REFERENCES, data_steps, model_steps
+from atmos_dagster.precip.steps import data_steps, model_steps, operational_steps
+
+GFS_ARCHIVE_START = datetime(2021, 3, 23)
+SAMPLE_FILE = "sample.parquet"
 
 
 @dataclass(frozen=True)
@@ -20,8 +24,12 @@ class Survey:
 
     years: list[int]
     file_years: dict[str, list[int]]  # the first and last year in each predictor file
+    last_truth_year: int
     step_hours: int
     first_analysis: str
+    last_analysis: str
+    cell_degrees: list[float] | None  # of the predictors' own grid, north-south and east-west; None for stations
+    is_guided: bool
     window_hours: int
     lead_hours: list[int]
     timezone: str | None
@@ -31,16 +39,42 @@ class Survey:
         """How far back the models look for a change: six hours, or the next analysis before that."""
         return -(-6 // self.step_hours) * self.step_hours
 
+    @property
+    def trained_leads(self) -> dict[int, int]:
+        """For each lead, the one whose model serves it. A guided model needs the lead only to choose GFS's steps."""
+        return {
+            lead: min(each for each in self.lead_hours if not (lead - each) % self.step_hours)
+            if self.is_guided
+            else lead
+            for lead in self.lead_hours
+        }
+
+    @property
+    def distinct_trained_leads(self) -> list[int]:
+        return sorted(set(self.trained_leads.values()))
+
+    @property
+    def offset_hours(self) -> list[int]:
+        """The times, from the issue time, whose fields the models see. Guided ones reach past both ends of a window."""
+        step, leads = self.previous_hours, self.trained_leads.values()
+        if not self.is_guided:
+            return [-step, 0]
+        return list(range((min(leads) - self.window_hours - 1) // step * step, max(leads) + step + 1, step))
+
 
 class SitePipeline(Pipeline):
-    product, part_noun = "precip", "years"
+    product, part_noun, case_noun = "precip", "years", "days"
 
     def __init__(self, project: Project, name: str) -> None:
         self.site = project.precip[name]
         blend = ("blend",) if len(self.site.models) > 1 and self.site.recipe == "default" else ()
-        self.model_names = (*blend, *self.site.models, *REFERENCES)
-        super().__init__(project, name, [*data_steps(self), *model_steps(self)])
-        self.inputs_path = self.folder / "inputs.parquet"
+        # A guided model serves several leads at once, which the last window before the issue time cannot.
+        self.references = ("climatology",) if self.site.is_guided else ("climatology", "persistence")
+        self.model_names = (*blend, *self.site.models, *self.references)
+        super().__init__(
+            project, name, [*data_steps(self), *model_steps(self), *operational_steps(self, project.operations)]
+        )
+        self.inputs_path, self.operational_folder = self.folder / "inputs.parquet", self.folder / "operational"
 
     @cached_property
     def predictor_files(self) -> list[Path]:
@@ -51,6 +85,13 @@ class SitePipeline(Pipeline):
         if self.site.station:
             return self.cache / "ghcn" / f"{self.site.station}.{fingerprint(self.project.services.ghcn_url)}.csv"
         return None if self.site.truth == R1 else self.project.folder / Path(self.site.truth).expanduser()
+
+    @property
+    def input_files(self) -> list[Path]:
+        return [*self.predictor_files, *([self.gauge_path] if self.gauge_path else []), *self._analyses_files]
+
+    def cases_to_retrain(self, trained_on: int) -> int:
+        return self.project.operations.retrain_after_days
 
     @property
     def awaits_download(self) -> bool:
@@ -74,11 +115,32 @@ class SitePipeline(Pipeline):
     def _file_marks(self) -> dict[str, list[int]]:
         return {str(file): change_mark(file) for file in self.predictor_files}
 
+    @property
+    def analyses_key(self) -> str:
+        """Names the stored GFS analyses that fit this site's fields."""
+        return f"{self.name}.{fingerprint(self.site.pick('predictors', *Region.model_fields))[:8]}"
+
+    @cached_property
+    def _analyses_files(self) -> list[Path]:
+        """They extend the record, unless `years` bounds it or the truth is the reanalysis's rain, which has ended."""
+        files = (self.cache / "gfs-analyses" / self.analyses_key).glob("????-??.parquet")
+        return sorted(files) if self.site.truth != R1 and not self.site.years else []
+
+    def analyses_of(self, year: int) -> list[Path]:
+        is_late = self.survey.years[-1] <= year <= self.survey.last_truth_year
+        return [file for file in self._analyses_files if is_late and file.name.startswith(str(year))]
+
     def fields_settings(self, year: int) -> list[Any]:
-        region = self.site.pick(*Region.model_fields)
+        shared = [self.site.pick(*Region.model_fields), [change_mark(file) for file in self.analyses_of(year)]]
         if self.site.downloads_fields:
-            return [region, self.project.services.psl_url]
-        return [region, self.survey.step_hours, [self._file_marks[str(file)] for file in self.files_of(year)]]
+            return [shared, self.project.services.psl_url, year in self.survey.years]
+        return [shared, self.survey.step_hours, [self._file_marks[str(file)] for file in self.files_of(year)]]
+
+    @property
+    def own_fields_until(self) -> datetime:
+        """The last analysis that is not GFS's."""
+        found = [stamp.metadata for year in self.years if (stamp := self.stamp("fields", year))]
+        return datetime.fromisoformat(max(each["own_until"] for each in found if "own_until" in each))
 
     def files_of(self, year: int) -> list[Path]:
         return [Path(file) for file, (first, last) in self.survey.file_years.items() if first <= year <= last]
@@ -86,7 +148,7 @@ class SitePipeline(Pipeline):
     @cached_property
     def survey(self) -> Survey:
         """Kept on disk, as finding it opens every input file."""
-        settings = self.site.pick("years", "window_hours", "lead_hours", *Region.model_fields)
+        settings = self.site.pick("years", "window_hours", "lead_hours", "method", *Region.model_fields)
         key = fingerprint(settings, self.truth_settings, self._file_marks, code_version("sources", "precip"))
         path = self.folder / "survey.json"
         if path.exists() and (kept := read_json(path)).pop("key") == key:
@@ -99,6 +161,7 @@ class SitePipeline(Pipeline):
 
     @property
     def years(self) -> list[int]:
-        return self.survey.years
+        with_analyses = {int(file.name[:4]) for file in self._analyses_files}
+        return sorted({*self.survey.years, *(year for year in with_analyses if self.analyses_of(year))})
 
     parts = years

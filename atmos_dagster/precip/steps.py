@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
+from atmos_dagster.config.base import Operations
 from atmos_dagster.pipeline import Step
 
 if TYPE_CHECKING:
     from atmos_dagster.precip.site import SitePipeline
 
 SCIENCE = ("sources", "learn", "precip")
-REFERENCES = ("climatology", "persistence")
 FAMILIES = {
     "mlp": ("Multilayer perceptrons, with a search over their structure.", "jax"),
     "rbf": ("Radial basis function networks, with a search over basis, width, centres and size.", "jax"),
@@ -29,7 +29,8 @@ def data_steps(pipeline: "SitePipeline") -> list[Step]:
 
     def timing() -> list[Any]:
         survey = pipeline.survey
-        return [survey.window_hours, survey.lead_hours, survey.step_hours, site.pick("day_ends", "timezone")]
+        clock = site.pick("day_ends", "timezone", "method")
+        return [survey.window_hours, survey.lead_hours, survey.step_hours, clock, site.learns_gfs_fields_only]
 
     return [
         Step(
@@ -90,7 +91,7 @@ def model_steps(pipeline: "SitePipeline") -> list[Step]:
         add(
             "experiments", "The paper's searches over the MLP's structure.", "experiments:run", "jax", (), "mlp", "seed"
         )
-    for name in (*site.models, *REFERENCES):
+    for name in (*site.models, *pipeline.references):
         description, kind = FAMILIES[name]
         own = (name, "seed") if name in ("mlp", "rbf", "forest") else ()
         add(name, description, f"training:{name}", kind, searched if name == "mlp" else (), *own)
@@ -108,3 +109,25 @@ def model_steps(pipeline: "SitePipeline") -> list[Step]:
         kinds=("html",),
     )
     return [*steps, report]
+
+
+def operational_steps(pipeline: "SitePipeline", operations: Operations) -> list[Step]:
+    site = pipeline.site
+    refit = Step(
+        "operational",
+        "The champions refitted on all but the newest cases: the model that would forecast.",
+        "precip.operational:refit",
+        SCIENCE,
+        needs=("features", "evaluation"),
+        settings=lambda: operations.holdout_days,
+        kinds=("jax",),
+    )
+    register = Step(
+        "registry",
+        "An immutable version of the model. It becomes the champion only if it is no worse on the newest cases.",
+        "precip.promotion:register",
+        SCIENCE,
+        needs=("features", "evaluation", "operational"),
+        settings=lambda: [site.pick("forecast_from"), operations.pick("correction_samples", "keep_versions")],
+    )
+    return [] if site.forecast_from == "none" else [refit, register]

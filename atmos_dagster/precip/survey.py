@@ -1,11 +1,14 @@
 """Find a site's years, window and leads from its inputs, before anything large is read or downloaded."""
 
 from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from atmos_dagster.config import R1
+from atmos_dagster.config.precip import LONGEST_GUIDED_LEAD_HOURS, MOST_LEADS
 from atmos_dagster.errors import InputError
 from atmos_dagster.precip import ingest, timing
 from atmos_dagster.precip.site import SitePipeline, Survey
@@ -24,7 +27,8 @@ def _analyses(times: pd.DatetimeIndex, name: str, where: str) -> timing.Analyses
             "or leave it out with `variables`."
         )
     phase = pd.Series((times - times[0]) % (step_hours * timing.HOUR))
-    return timing.Analyses(step_hours, times[phase == phase.mode().iloc[0]][0])
+    regular = times[phase == phase.mode().iloc[0]]
+    return timing.Analyses(step_hours, regular[0], regular[-1])
 
 
 def _own_predictors(pipeline: SitePipeline) -> tuple[timing.Analyses, dict[str, list[int]]]:
@@ -47,7 +51,8 @@ def _own_predictors(pipeline: SitePipeline) -> tuple[timing.Analyses, dict[str, 
     each_variable = [
         _analyses(pd.DatetimeIndex(np.concatenate(each)), name, pipeline.where) for name, each in times.items()
     ]
-    return max(each_variable, key=lambda each: each.step_hours), file_years
+    coarsest = max(each_variable, key=lambda each: each.step_hours)
+    return replace(coarsest, last=max(each.last for each in each_variable)), file_years
 
 
 def _years(pipeline: SitePipeline, with_fields: set[int], with_truth: set[int]) -> list[int]:
@@ -68,12 +73,15 @@ def _years(pipeline: SitePipeline, with_fields: set[int], with_truth: set[int]) 
 
 def take_survey(pipeline: SitePipeline) -> Survey:
     site, gauge = pipeline.site, ingest.gauge_of(pipeline)
-    analyses, with_fields = timing.Analyses(6, timing.MIDNIGHT), set(R1_YEARS)
+    analyses, with_fields = timing.Analyses(6, timing.MIDNIGHT, psl.LAST_STAMP), set(R1_YEARS)
+    cell_degrees: list[float] | None = [psl.CELL_DEGREES] * 2
     file_years: dict[str, list[int]] = {}
     if not site.downloads_fields:
         analyses, file_years = _own_predictors(pipeline)
+        cell_degrees = netcdf.read_cell_degrees(Path(next(iter(file_years))))
         with_fields = {year for first, last in file_years.values() for year in range(first, last + 1)}
-    years = _years(pipeline, with_fields, set(gauge.records.dropna()["start"].dt.year) if gauge else set(R1_YEARS))
+    with_truth = set(gauge.records.dropna()["start"].dt.year) if gauge else set(R1_YEARS)
+    years = _years(pipeline, with_fields, with_truth)
     if gauge:
         records = gauge.records[gauge.records["start"].dt.year.isin(years)]
     else:
@@ -87,11 +95,18 @@ def take_survey(pipeline: SitePipeline) -> Survey:
             f"{timing.usual_step(records['end']) / timing.HOUR:g} h apart. Set `window_hours` to a multiple of that."
         )
     leads = timing.resolve_leads(windows["end"], analyses, window_hours, site.lead_hours, pipeline.where)
+    if site.is_guided and not site.lead_hours:
+        leads = tuple(range(leads[0], max(leads[0], LONGEST_GUIDED_LEAD_HOURS) + 1, min(window_hours, 24)))
+        leads = leads[:: -(-len(leads) // MOST_LEADS)]
     return Survey(
         years,
         file_years,
+        int(max(with_truth)),
         analyses.step_hours,
         str(analyses.first),
+        str(analyses.last),
+        cell_degrees,
+        site.is_guided,
         window_hours,
         list(leads),
         gauge.timezone if gauge else None,

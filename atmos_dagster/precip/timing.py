@@ -48,6 +48,7 @@ class Analyses:
 
     step_hours: int
     first: pd.Timestamp
+    last: pd.Timestamp = pd.Timestamp.max
 
     def issue_times(self, ends: pd.Series, lead_hours: int, window_hours: int) -> pd.Series:
         """The analysis for each window at this lead, or NaT where none is near enough."""

@@ -123,7 +123,7 @@ def _rbf_table(network: Any, cases: Cases) -> Path:
         for at, lead in enumerate(cases.leads)
         for number, described in enumerate(network.notes_["search"])
     ]
-    return write_json(cases.pipeline.folder / "rbf_table.json", rows)
+    return write_json(cases.pipeline.inputs_path.with_name("rbf_table.json"), rows)
 
 
 def rbf(pipeline: SitePipeline) -> Result:

@@ -54,12 +54,14 @@ class Atmosphere:
     def _pattern(self, system: int, gain: np.ndarray | complex = 1, level_hpa: float = 700) -> np.ndarray:
         """A sum of waves with about unit variance. Troughs lean west with height."""
         zonal, meridional, _ = _waves(system)
-        phase = (
-            zonal[:, None, None] * np.radians(self.longitudes)
-            + meridional[:, None, None] * np.radians(self.latitudes)[:, None]
+        along, across = (
+            np.exp(1j * np.outer(number, np.radians(degrees)))
+            for number, degrees in ((zonal, self.longitudes), (meridional, self.latitudes))
         )
         amplitudes = self._amplitudes[system] * gain * np.exp(1j * (700 - level_hpa) / 600)
-        return np.tensordot(amplitudes, np.exp(1j * phase), 1).real / np.sqrt(WAVES)
+        if len(amplitudes) == 1:  # one global field: far cheaper without each wave's whole map
+            return ((across.T * amplitudes) @ along).real[None] / np.sqrt(WAVES)
+        return np.tensordot(amplitudes, across[:, :, None] * along[:, None], 1).real / np.sqrt(WAVES)
 
     def _ascent(self) -> np.ndarray:
         zonal, meridional, _ = _waves(FLOW)
@@ -85,13 +87,16 @@ class Atmosphere:
             case "shum":
                 saturation = 0.022 * (level_hpa / 1000) ** 3 * np.exp(0.7 * self._summer - 1.9 * self._sine**2)
                 return self.field("rhum", level_hpa) / 100 * saturation
+            case "air":
+                return 220 + level_hpa / 14 + 10 * self._summer - 25 * self._sine**2 + self.field("vwnd", level_hpa) / 2
             case "prate":
-                return self._rain_mm() / 21_600
+                return self.rain_mm() / 21_600
         raise KeyError(name)
 
-    def _rain_mm(self) -> np.ndarray:
-        """The total of the six hours that start at each time."""
+    def rain_mm(self, showers: bool = True) -> np.ndarray:
+        """The total of the six hours that start at each time. A weather model does not see the showers."""
         midway = Atmosphere(self.times + pd.Timedelta(hours=3), self.latitudes, self.longitudes)
         midway._amplitudes[SHOWERS] = _amplitudes(SHOWERS, midway._days)
-        forcing = 0.6 * midway._ascent() + (midway.field("rhum", 700) - 55) / 45 + 0.75 * midway._pattern(SHOWERS)
+        forcing = 0.6 * midway._ascent() + (midway.field("rhum", 700) - 55) / 45
+        forcing += 0.75 * midway._pattern(SHOWERS) if showers else 0.3
         return 4 * np.maximum(forcing - 0.65, 0) ** 1.5 * (1 + 0.3 * self._summer)

@@ -1,12 +1,15 @@
 """The demo project: small simulated inputs for both products, with no use of the network."""
 
+from datetime import date, timedelta
 from pathlib import Path
 
 from atmos_dagster.config import FILE_NAME, Project, load_project, read_settings
+from atmos_dagster.config.base import SIMULATED_GFS
 from atmos_dagster.errors import InputError
 from atmos_dagster.files import write_text
 
 YEARS = range(2019, 2024)
+FORECAST_DAYS = 21
 TITLE = "# The atmos demo. Its data are simulated, so its scores support no claim of skill."
 SETTINGS = f"""\
 {TITLE}
@@ -15,6 +18,7 @@ SETTINGS = f"""\
 psl_url = "http://127.0.0.1:9"
 ghcn_url = "http://127.0.0.1:9"
 modis_caliop_url = "http://127.0.0.1:9"
+gfs_url = "{SIMULATED_GFS}"            # a loopback server that lives as long as the command
 
 [precip.simulated]
 latitude = 43.70
@@ -29,6 +33,11 @@ matchups = "simulated/matchups/*.h5"
 nwp = "simulated/nwp.nc"
 retrieve = "simulated/S_NWC_avhrr_*.nc"
 """
+
+
+def demo_days() -> list[date]:
+    """The last days that the gauge covers, which are in the test period."""
+    return [date(YEARS[-1], 12, 30) - timedelta(days=back) for back in reversed(range(FORECAST_DAYS))]
 
 
 def create_demo(folder: Path) -> Project:

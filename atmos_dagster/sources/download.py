@@ -5,7 +5,8 @@ import logging
 import shutil
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlsplit
@@ -37,29 +38,40 @@ class BadReplyError(Exception):
         self.wait_seconds = wait_seconds
 
 
-def _save_reply(url: str, query: dict[str, str], path: Path, pause_seconds: float) -> None:
-    with requests.get(url, query, timeout=TIMEOUT_SECONDS, stream=True) as reply:
+class NotFoundError(InputError):
+    """The server has no such file."""
+
+
+def _save_reply(url: str, query: dict[str, str], path: Path, pause_seconds: float, part: range | None) -> None:
+    """`part` is a range of bytes, which may reach past the file's end."""
+    headers = {"Range": f"bytes={part.start}-{part[-1]}"} if part else {}
+    with requests.get(url, query, headers=headers, timeout=TIMEOUT_SECONDS, stream=True) as reply:
         if reply.status_code == 429 or reply.status_code >= 500:
             asked = Retry(respect_retry_after_header=True).get_retry_after(reply.raw)
             unasked = PAUSES_AFTER_429 * pause_seconds if reply.status_code == 429 else 0
             raise BadReplyError(f"HTTP {reply.status_code}", unasked if asked is None else asked)
         if not reply.ok:
-            raise InputError(
+            raise (NotFoundError if reply.status_code == 404 else InputError)(
                 f"{url} answered HTTP {reply.status_code}: {reply.text[:200].strip()!r}. "
                 "Check the station id or address, "
                 "the years and the addresses under [services] in atmos.toml."
             )
+        # A server may answer a request for a part with the whole file.
+        wanted, seen = part if part and reply.status_code == 200 else range(2 * MAX_REPLY_BYTES), 0
         with path.open("wb") as file:
             for chunk in reply.iter_content(1 << 20):
-                file.write(chunk)
-                if file.tell() > MAX_REPLY_BYTES:
+                file.write(chunk[max(0, wanted.start - seen) : wanted.stop - seen])
+                if (seen := seen + len(chunk)) >= wanted.stop:
+                    break
+                if seen > MAX_REPLY_BYTES:
                     raise InputError(f"{url} sent over {MAX_REPLY_BYTES:,} bytes. Check [services] in atmos.toml.")
 
 
-def fetch(url: str, query: dict[str, str], parse: Callable[[Path], Parsed], services: Services, cache: Path) -> Parsed:
+def fetch_unpaced(
+    url: str, query: dict[str, str], parse: Callable[[Path], Parsed], services: Services, part: range | None = None,
+    turn: Callable[[], AbstractContextManager[None]] = nullcontext,
+) -> Parsed:  # fmt: skip
     """Download and parse a file, trying again while the reply is throttled, cut off or refused by `parse`."""
-    cache.mkdir(parents=True, exist_ok=True)
-    last_request = cache / f"{fingerprint(urlsplit(url).netloc)}.last-request"
     backoff = tenacity.wait_exponential(multiplier=services.pause_seconds)
 
     def wait_seconds(state: tenacity.RetryCallState) -> float:
@@ -76,32 +88,45 @@ def fetch(url: str, query: dict[str, str], parse: Callable[[Path], Parsed], serv
         reraise=True,
     )
     def attempt() -> Parsed:
-        if last_request.exists():
-            time.sleep(
-                min(services.pause_seconds, max(0, last_request.stat().st_mtime + services.pause_seconds - time.time()))
-            )
         with tempfile.TemporaryDirectory() as folder:
             reply = Path(folder) / "reply"
             try:
-                _save_reply(url, query, reply, services.pause_seconds)
+                with turn():
+                    _save_reply(url, query, reply, services.pause_seconds, part)
             except requests.RequestException as error:
                 raise BadReplyError(f"no complete reply ({type(error).__name__})") from error
-            finally:
-                last_request.touch()
             try:
                 return parse(reply)
             except InputError as error:
                 raise BadReplyError(str(error).replace(str(reply), "the reply").split(". ")[0]) from error
 
+    try:
+        return attempt()
+    except BadReplyError as error:
+        raise InputError(
+            f"{url}: {error}, after {services.attempts} attempts. Check the connection and run again later: "
+            "finished downloads are kept."
+        ) from None
+
+
+def fetch(url: str, query: dict[str, str], parse: Callable[[Path], Parsed], services: Services, cache: Path) -> Parsed:
+    """As `fetch_unpaced`, with a pause between requests to one host."""
+    cache.mkdir(parents=True, exist_ok=True)
+    last_request = cache / f"{fingerprint(urlsplit(url).netloc)}.last-request"
+
+    @contextmanager
+    def turn() -> Iterator[None]:
+        if last_request.exists():
+            since = time.time() - last_request.stat().st_mtime
+            time.sleep(min(services.pause_seconds, max(0, services.pause_seconds - since)))
+        try:
+            yield
+        finally:
+            last_request.touch()
+
     # The lock makes the pace, and the silence after a 429, hold for all of a project's processes.
     with FileLock(last_request.with_suffix(".lock")):
-        try:
-            return attempt()
-        except BadReplyError as error:
-            raise InputError(
-                f"{url}: {error}, after {services.attempts} attempts. Check the connection and run again later: "
-                "finished downloads are kept."
-            ) from None
+        return fetch_unpaced(url, query, parse, services, turn=turn)
 
 
 def fetch_file(url: str, sha256: str | None, path: Path, services: Services, cache: Path) -> None:

@@ -115,6 +115,16 @@ def read_times(path: Path, region: Region) -> dict[str, pd.DatetimeIndex]:
         return {str(variable.name): _known_at(dataset, variable, path).dropna() for variable in variables}
 
 
+def read_cell_degrees(path: Path) -> list[float] | None:
+    """The grid's own spacing, north-south and east-west, before any thinning. None for stations."""
+    with layout.open_netcdf(path) as dataset:
+        axes = layout.place_axes(dataset, path)
+        if axes[0].dims == axes[1].dims:
+            return None
+        steps = [np.abs(np.diff(np.atleast_1d(axis).astype(float))) for axis in axes]
+        return [round(float(np.median(each)), 4) if len(each) else 0 for each in steps]
+
+
 def read_fields(path: Path, region: Region, year: int | None = None) -> Fields:
     """The file's variables around a site, each value stamped with the time at which it is known."""
     parts = {}

@@ -21,10 +21,11 @@ FIRST_YEAR = 1948
 LAST_STAMP = pd.Timestamp("2026-03-17 18:00")
 STEP = pd.Timedelta(hours=6)
 LEVELS_HPA = (500, 700, 850)
+CELL_DEGREES, GAUSSIAN_CELL_DEGREES = 2.5, 1.875
 LATITUDES = np.linspace(90, -90, 73)
-LONGITUDES = np.arange(144) * 2.5
+LONGITUDES = np.arange(144) * CELL_DEGREES
 GAUSSIAN_LATITUDES = np.degrees(np.arcsin(np.polynomial.legendre.leggauss(94)[0]))[::-1]
-GAUSSIAN_LONGITUDES = np.arange(192) * 1.875
+GAUSSIAN_LONGITUDES = np.arange(192) * GAUSSIAN_CELL_DEGREES
 
 # The 10 m and 2 m fields are valid six hours after their stamps, so the surface is sigma level 0.995.
 PREDICTOR_FILES = (

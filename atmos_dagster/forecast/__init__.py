@@ -1,0 +1,1 @@
+"""Live precipitation forecasts: when they are due, their input, their record and their verification."""
