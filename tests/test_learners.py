@@ -28,7 +28,8 @@ LEARNERS = [
     RBF(["gaussian"], sizes=[40]),
     RBF(["thin-plate"], centres=["values"], sizes=[40]),
     RBF(["gaussian"], ["max"], ["samples"], sizes=[20]),
-    Forest(20),
+    Forest(20, features=1.0),
+    Forest(20, splits="best"),
     Neighbours(),
     Logistic(),
 ]
@@ -133,4 +134,4 @@ def test_the_forests_arrays_predict_as_scikit_learn_does():
     stock = RandomForestRegressor(15, min_samples_leaf=5, max_features="sqrt", random_state=0).fit(
         X[:720], target[:720]
     )
-    np.testing.assert_allclose(Forest(15).fit(X, target).predict(X), stock.predict(X), rtol=1e-5)
+    np.testing.assert_allclose(Forest(15, splits="best").fit(X, target).predict(X), stock.predict(X), rtol=1e-5)

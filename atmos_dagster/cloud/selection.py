@@ -24,9 +24,8 @@ def run(pipeline: CloudPipeline) -> Result:
     else:
         sample, sizes, trees = rows.training_sample(ROWS), SIZES, TREES
         groups = rows.groups[sample]
-    found = eliminate(
-        rows.inputs[sample], rows.observed_hpa[sample], Folds.by_group(groups, OUTER_FOLDS), sizes, trees, settings.seed
-    )
+    folds, splits = Folds.by_group(groups, OUTER_FOLDS), "best" if pipeline.is_paper else "random"
+    found = eliminate(rows.inputs[sample], rows.observed_hpa[sample], folds, sizes, trees, settings.seed, splits)
     names = [name.removeprefix(PREFIX) for name in rows.predictors]
     saved = {
         "sizes": found.sizes,

@@ -16,6 +16,7 @@ from atmos_dagster.learn.boosting import Boosting
 from atmos_dagster.learn.folds import Folds
 from atmos_dagster.learn.forest import Forest
 from atmos_dagster.learn.intervals import QUANTILES, Intervals
+from atmos_dagster.learn.jitter import fit_with_best_jitter
 from atmos_dagster.learn.mlp import MLP
 from atmos_dagster.pipeline import Result
 from atmos_dagster.tables import read_table, write_table
@@ -81,10 +82,13 @@ def _fit(
     rows: Rows, name: str, learner: Learner, training: np.ndarray, targets: np.ndarray, folds: Folds
 ) -> tuple[np.ndarray, list[Path]]:
     folder, scaler = rows.pipeline.models_folder / name, Scaler().fit(rows.inputs[training])
-    learner.fit(scaler.transform(rows.inputs[training]), targets, folds)
-    return learner.predict(scaler.transform(rows.inputs[rows.is_test])), scaler.save(folder / "scaler") + learner.save(
-        folder / "learner"
-    )
+    inputs = scaler.transform(rows.inputs[training])
+    if name == "mlp":
+        fit_with_best_jitter(learner, inputs, targets, folds, rows.groups[training])
+    else:
+        learner.fit(inputs, targets, folds)
+    files = scaler.save(folder / "scaler") + learner.save(folder / "learner")
+    return learner.predict(scaler.transform(rows.inputs[rows.is_test])), files
 
 
 def _train(rows: Rows, family: str, learner: Learner) -> Result:
@@ -113,10 +117,8 @@ def _network(rows: int, seed: int, **settings: Any) -> MLP:
 
 def mlp(pipeline: CloudPipeline) -> Result:
     rows = Rows(pipeline)
-    network = _network(
-        len(rows.table), pipeline.settings.seed, structures=((64, 64), (96, 96, 48)), quantiles=QUANTILES, epochs=40
-    )
-    return _train(rows, "mlp", network)
+    settings = {"structures": ((64, 64), (96, 96, 48)), "quantiles": QUANTILES, "epochs": 40}
+    return _train(rows, "mlp", _network(len(rows.table), pipeline.settings.seed, **settings))
 
 
 def forest(pipeline: CloudPipeline) -> Result:

@@ -15,7 +15,7 @@ LONGEST_GUIDED_LEAD_HOURS = 72
 MOST_LEADS = 24
 
 Unit = Literal["mm", "cm", "m", "in", "0.1mm"]
-Family = Literal["mlp", "rbf", "forest", "knn", "logistic"]
+Family = Literal["mlp", "rbf", "forest", "knn", "logistic", "regional"]
 Basis = Literal["gaussian", "thin-plate"]
 WidthRule = Literal["mean", "max"]
 CentreRule = Literal["samples", "values", "k-means"]
@@ -57,6 +57,7 @@ class RbfSettings(Settings):
 class ForestSettings(Settings):
     trees: int = Field(60, ge=1, le=5000)
     min_leaf: PositiveInt = 10
+    splits: Literal["best", "random"] = "random"
 
 
 # The paper counts 21 structures but lists none: 5, 10 or 20 nodes a layer, and nine of the three-layer ones.
@@ -68,6 +69,7 @@ PAPER_STRUCTURES = (
 )
 PAPER_RECIPE: dict[str, Any] = {
     "folds": 10,
+    "models": ("mlp", "rbf", "forest", "knn", "logistic"),
     "mlp": {
         "structures": PAPER_STRUCTURES,
         "activation": "tanh",
@@ -82,7 +84,7 @@ PAPER_RECIPE: dict[str, Any] = {
         "patience": 5,
     },
     "rbf": {"widths": get_args(WidthRule), "centres": get_args(CentreRule)},
-    "forest": {"trees": 20, "min_leaf": 1},
+    "forest": {"trees": 20, "min_leaf": 1, "splits": "best"},
 }
 
 
@@ -176,6 +178,8 @@ class Site(Region, GaugeSettings):
             raise ValueError(f'"{R1}" has ended and a guided forecast needs forecast fields, so neither can use files')
         if self.is_guided and max(*self.lead_hours or (), self.window_hours or 0, 0) > LONGEST_GUIDED_LEAD_HOURS:
             raise ValueError(f"guided forecasts reach {LONGEST_GUIDED_LEAD_HOURS} h; shorten lead_hours or the window")
+        if self.models == ("regional",):
+            raise ValueError('"regional" trains only on stations that report rain; list another of the models too')
         if self.station is not None and not re.fullmatch(r"[A-Z0-9_-]{11}", self.station):
             raise ValueError('a GHCN station id has 11 characters, as in truth = "ghcn:USC00273850"')
         return self

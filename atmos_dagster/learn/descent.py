@@ -1,5 +1,6 @@
 """Train networks side by side in compiled JAX, an epoch at a time, with early stopping."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -30,10 +31,11 @@ class Rows(NamedTuple):
     y: Any  # (row, output), zero where unknown
     weight: Any  # (row, output), zero where unknown
     in_training: Any  # (fold, row)
+    jitter: Any  # (1, input), or None
 
 
 def _optimiser(plan: Plan) -> optax.GradientTransformation:
-    decayed = Weights(True, False, [[(True, False)] * len(structure) for structure in plan.structures])
+    decayed = Weights(True, False, [[(True, False)] * (sizes.shape[1] - 1) for sizes in plan.stacks])
     if plan.optimiser == "sgd":
         decay = optax.add_decayed_weights(plan.weight_decay, decayed)
         return optax.chain(decay, optax.sgd(plan.learning_rate, plan.momentum))
@@ -69,13 +71,15 @@ def _epoch(
         (weights, average, state), (batch, key) = progress, drawn
         x, y, weight = (rows.x[batch], rows.y[batch][None], rows.in_training[:, batch, None] * rows.weight[batch][None])
         kept = None
+        if rows.jitter is not None:
+            x += rows.jitter * jax.random.normal(jax.random.fold_in(key, 1), x.shape)
         if plan.dropout:  # the folds share their masks, which saves most of the random numbers
             chance = jax.random.uniform(key, (len(x), x.shape[1] + weights.first.shape[2]))
             kept_inputs, kept = jnp.split((chance >= plan.dropout) / (1 - plan.dropout), [x.shape[1]], axis=1)
             x = x * kept_inputs
 
         def total(weights: Weights) -> tuple[jax.Array, jax.Array]:
-            losses = mean_losses(plan, forward(plan, weights, x, kept), y, weight)
+            losses = mean_losses(plan, forward(plan, weights, x, kept, rough=plan.optimiser == "adam"), y, weight)
             return losses.sum(), losses
 
         gradient, losses = jax.grad(total, has_aux=True)(weights)
@@ -121,7 +125,7 @@ class Trained:
 
 def train(
     plan: Plan, X: np.ndarray, Y: np.ndarray, folds: Folds, *, row_chance: np.ndarray | None, start: str,
-    batch_size: int, epochs: int, patience: int, seed: int,
+    jitter: Sequence[float], batch_size: int, epochs: int, patience: int, seed: int,
 ) -> Trained:  # fmt: skip
     """Train until no network has improved for `patience` epochs. Rows are drawn by `row_chance`, else shuffled."""
     random = np.random.default_rng(seed)
@@ -132,7 +136,9 @@ def train(
     output_bias = np.where(plan.is_occurrence, np.log(rate / (1 - rate)), mean)
     progress, best = _begin(plan, initial_weights(plan, X.shape[1], len(folds), start, output_bias, random))
     networks = (len(plan.structures), len(folds))
-    rows = jax.device_put(Rows(X, targets, known, folds.train.astype(np.float32)))
+    rows = jax.device_put(
+        Rows(X, targets, known, folds.train.astype(np.float32), np.array([jitter], np.float32) if len(jitter) else None)
+    )
 
     # Each fold's held-out rows, padded to one length with rows of no weight.
     own = np.argsort(~folds.held_out, axis=1, kind="stable")[:, : folds.held_out.sum(axis=1).max()]

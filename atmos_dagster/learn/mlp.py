@@ -21,6 +21,7 @@ class MLP(Learner):
     `notes_["search"]` has each structure's losses and `notes_["curves"]` the winner's learning curves.
     `balanced` draws the first output's zeros and ones equally often, which inflates the scores of the rarer.
     With `quantiles`, `y` has a column for each, and the loss is the pinball loss. `momentum` is for "sgd".
+    `jitter` is the spread of the noise that is added to each input in training.
     """
 
     structures: Sequence[Sequence[int]] = ((32,),)
@@ -37,6 +38,7 @@ class MLP(Learner):
     patience: int = 6
     momentum: float = 0.9
     quantiles: Sequence[float] = ()
+    jitter: Sequence[float] = ()
     seed: int = 0
 
     def _plan(self, structures: Sequence[Sequence[int]]) -> networks.Plan:
@@ -61,7 +63,7 @@ class MLP(Learner):
         plan = self._plan(self.structures)
         trained = descent.train(
             plan, X, (Y - centre) / scale, folds, row_chance=self._row_chance(Y[:, 0]), start=self.start,
-            batch_size=self.batch_size, epochs=self.epochs, patience=self.patience, seed=self.seed,
+            jitter=self.jitter, batch_size=self.batch_size, epochs=self.epochs, patience=self.patience, seed=self.seed,
         )  # fmt: skip
         self.candidates_ = trained.held_out * scale + centre
         return self._keep(plan, trained, centre, scale)

@@ -1,12 +1,13 @@
 """Many small networks side by side: their weights, outputs and losses.
 
 There is a network for every structure and fold. All see the same batches, weighted by their fold's mask, and
-their first layers, which do most of the arithmetic, are joined into one matrix product.
+their first layers, which do most of the arithmetic, are joined into one matrix product. Neighbouring structures of
+one depth are padded to one shape and stacked, which leaves far less to compile.
 """
 
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +16,8 @@ import numpy as np
 import optax
 
 ACTIVATIONS: dict[str, Any] = {"gelu": jax.nn.gelu, "relu": jax.nn.relu, "tanh": jnp.tanh, "sigmoid": jax.nn.sigmoid}
-Layer = tuple[Any, Any]  # weights (fold, in, out) and biases (fold, 1, out)
+WEIGHTS_WORTH_HALF_PRECISION = 2_000_000
+Layer = tuple[Any, Any]  # weights (structure, fold, in, out) and biases (structure, fold, 1, out)
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,25 @@ class Plan:
     momentum: float = 0.9
     quantiles: tuple[float, ...] = ()  # if any, the level that each output predicts
 
+    @property
+    def stacks(self) -> list[np.ndarray]:
+        """The sizes (structure, layer) of each run of equally deep structures, the output layer included."""
+        runs = groupby(self.structures, len)
+        return [np.array([[*each, len(self.is_occurrence)] for each in run]) for _, run in runs]
+
+    def by_stack(self, by_structure: Any) -> list[Any]:
+        edges = np.cumsum([0, *map(len, self.stacks)])
+        return [by_structure[start:end] for start, end in pairwise(edges)]
+
+    def by_structure(self, joined: Any) -> list[Any]:
+        edges = np.cumsum([0, *(structure[0] for structure in self.structures)])
+        return [joined[..., start:end] for start, end in pairwise(edges)]
+
 
 class Weights(NamedTuple):
     first: Any  # (input, fold, the first layers' nodes end to end)
     first_bias: Any  # (fold, 1, nodes)
-    later: list[list[Layer]]  # by structure
+    later: list[list[Layer]]  # by stack
 
 
 def initial_weights(
@@ -49,50 +65,60 @@ def initial_weights(
         return (random.random(shape, np.float32) * 2 - 1) / np.float32(np.sqrt(fan_in))
 
     later = []
-    for structure in plan.structures:
-        sizes = [*structure, len(output_bias)]
-        layers = [(draw(a, folds, a, b), np.zeros((folds, 1, b), np.float32)) for a, b in pairwise(sizes)]
+    for sizes in plan.stacks:
+        layers = []
+        for ins, outs in pairwise(sizes.T):
+            matrix = np.zeros((len(sizes), folds, ins.max(), outs.max()), np.float32)
+            for own, fan_in, fan_out in zip(matrix, ins, outs, strict=True):
+                own[:, :fan_in, :fan_out] = draw(fan_in, folds, fan_in, fan_out)
+            layers.append((matrix, np.zeros_like(matrix[:, :, :1])))
         layers[-1][1][:] = output_bias
         later.append(layers)
     nodes = sum(structure[0] for structure in plan.structures)
     return Weights(draw(inputs, inputs, folds, nodes), np.zeros((folds, 1, nodes), np.float32), later)
 
 
-def _by_structure(plan: Plan, joined: Any) -> list[Any]:
-    return jnp.split(joined, np.cumsum([structure[0] for structure in plan.structures])[:-1], axis=-1)
-
-
 def spread(plan: Plan, values: jax.Array) -> Weights:
     """A value for each network (structure, fold), shaped to broadcast against its weights."""
-    by_node = jnp.repeat(values.T, np.array([structure[0] for structure in plan.structures]), axis=1)
-    later = [
-        [(each[:, None, None],) * 2] * len(structure) for each, structure in zip(values, plan.structures, strict=True)
-    ]
-    return Weights(by_node[None], by_node[:, None], later)
+    by_node = values.T[:, np.repeat(np.arange(len(values)), [structure[0] for structure in plan.structures])]
+    stacks = zip(plan.by_stack(values[..., None, None]), plan.stacks, strict=True)
+    return Weights(by_node[None], by_node[:, None], [[(each, each)] * (sizes.shape[1] - 1) for each, sizes in stacks])
 
 
 def squared_norms(plan: Plan, weights: Weights) -> jax.Array:
-    first = _by_structure(plan, (weights.first**2).sum(0) + weights.first_bias[:, 0] ** 2)
-    later = [sum((each**2).sum((1, 2)) for each in jax.tree.leaves(layers)) for layers in weights.later]
-    return jnp.stack([nodes.sum(1) + rest for nodes, rest in zip(first, later, strict=True)])
+    first = plan.by_structure((weights.first**2).sum(0) + weights.first_bias[:, 0] ** 2)
+    later = [sum((each**2).sum((2, 3)) for each in jax.tree.leaves(layers)) for layers in weights.later]
+    return jnp.stack([nodes.sum(1) for nodes in first]) + jnp.concatenate(later)
 
 
-def forward(plan: Plan, weights: Weights, x: jax.Array, kept: jax.Array | None = None) -> jax.Array:
+@jax.custom_jvp
+def _rough_product(x: jax.Array, matrix: jax.Array) -> jax.Array:
+    """With factors rounded to bfloat16: nearly twice as fast on recent hardware, and far finer than a batch's noise."""
+    return jnp.matmul(x.astype(jnp.bfloat16), matrix.astype(jnp.bfloat16), preferred_element_type=jnp.float32)
+
+
+_rough_product.defjvps(None, lambda change, _, x, matrix: x @ change)
+
+
+def forward(
+    plan: Plan, weights: Weights, x: jax.Array, kept: jax.Array | None = None, rough: bool = False
+) -> jax.Array:
     """Outputs (structure, fold, row, output) for shared rows (row, input) or each fold's own (fold, row, input)."""
     activate = ACTIVATIONS[plan.activation]
     if x.ndim == 2:
-        joined = (x @ weights.first.reshape(x.shape[1], -1)).reshape(len(x), *weights.first.shape[1:]).swapaxes(0, 1)
+        product = _rough_product if rough and weights.first.size >= WEIGHTS_WORTH_HALF_PRECISION else jnp.matmul
+        joined = product(x, weights.first.reshape(x.shape[1], -1))
+        joined = joined.reshape(len(x), *weights.first.shape[1:]).swapaxes(0, 1)
     else:
         joined = jnp.einsum("fri,ifn->frn", x, weights.first)
     joined = activate(joined + weights.first_bias)
-    outputs = []
-    for hidden, layers in zip(
-        _by_structure(plan, joined if kept is None else joined * kept[None]), weights.later, strict=True
-    ):
-        for matrix, bias in layers[:-1]:
-            hidden = activate(hidden @ matrix + bias)
+    firsts, outputs = plan.by_stack(plan.by_structure(joined if kept is None else joined * kept[None])), []
+    for parts, sizes, layers in zip(firsts, plan.stacks, weights.later, strict=True):
+        hidden = jnp.stack([jnp.pad(each, ((0, 0), (0, 0), (0, sizes[:, 0].max() - each.shape[2]))) for each in parts])
+        for (matrix, bias), nodes in zip(layers[:-1], sizes.T[1:], strict=False):
+            hidden = activate(hidden @ matrix + bias) * (np.arange(nodes.max()) < nodes[:, None])[:, None, None]
         outputs.append(hidden @ layers[-1][0] + layers[-1][1])
-    return jnp.stack(outputs)
+    return jnp.concatenate(outputs)
 
 
 def link(plan: Plan, outputs: jax.Array) -> jax.Array:
@@ -118,6 +144,12 @@ def predict(plan: Plan, weights: Weights, x: jax.Array) -> jax.Array:
 
 
 def select(plan: Plan, weights: Weights, chosen: int) -> Weights:
-    """The networks of one structure."""
-    first, bias = (np.asarray(_by_structure(plan, each)[chosen]) for each in (weights.first, weights.first_bias))
-    return Weights(first, bias, jax.device_get([weights.later[chosen]]))
+    """The networks of one structure, without their padding."""
+    first, bias, later = jax.device_get(weights)
+    layers, at = [(layers, at) for layers in later for at in range(len(layers[0][0]))][chosen]
+    sizes = pairwise([*plan.structures[chosen], len(plan.is_occurrence)])
+    own = [
+        (matrix[at : at + 1, :, :ins, :outs], offset[at : at + 1, :, :, :outs])
+        for (matrix, offset), (ins, outs) in zip(layers, sizes, strict=True)
+    ]
+    return Weights(plan.by_structure(first)[chosen], plan.by_structure(bias)[chosen], [own])

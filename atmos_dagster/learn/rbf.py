@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -49,16 +49,19 @@ def widths(squared: np.ndarray, rule: str) -> np.ndarray:
     """Twice the mean distance of all samples from all centres, or each centre's largest over sqrt(2 centres)."""
     count = squared.shape[1]
     if rule == "mean":
-        return np.full(count, 2 * np.sqrt(squared).mean(), np.float32)
+        return np.full(count, 2 * np.sqrt(squared).mean(dtype=float), np.float32)
     return np.sqrt(squared.max(axis=0) / np.float32(2 * count))
 
 
-@partial(jax.jit, static_argnums=0)
-def basis_values(basis: str, squared: jax.Array, width: jax.Array) -> jax.Array:
-    scaled = squared / jnp.maximum(width[None] ** 2, 1e-12)
+def basis_values(basis: str, squared: np.ndarray, width: np.ndarray) -> np.ndarray:
+    """In NumPy, as compiling for each size would take longer than the arithmetic."""
+    scaled = squared / np.maximum(width**2, np.float32(1e-12))
     if basis == "gaussian":
-        return jnp.exp(-scaled / 2)
-    return jax.scipy.special.xlogy(scaled, scaled) / 2  # r^2 log r; the width only keeps the numbers near one
+        scaled *= -0.5
+        return np.exp(scaled, out=scaled)
+    logarithm = np.log(scaled + np.float32(1e-30))
+    scaled *= 0.5
+    return np.multiply(scaled, logarithm, out=scaled)  # r^2 log r; the width only keeps the numbers near one
 
 
 @dataclass(eq=False, repr=False)
@@ -75,17 +78,25 @@ class RBF(Learner):
     seed: int = 0
 
     def _layers(self, X: np.ndarray) -> Iterator[tuple[dict[str, Any], np.ndarray, np.ndarray, np.ndarray]]:
-        """Each combination's description, centres, widths and hidden layer. Bases share their distances."""
+        """Each combination's description, centres, widths and hidden layer.
+
+        Bases share their distances, and so do sizes if the centres are drawn at random.
+        """
         shapes = [(basis, rule) for basis in self.bases for rule in (self.widths if basis == "gaussian" else ["mean"])]
-        for centre_rule, size in itertools.product(
-            self.centres, sorted({min(size, len(X) // 2) for size in self.sizes})
-        ):
-            centres = choose_centres(X, centre_rule, size, self.seed)
-            squared = np.asarray(squared_distances(X, centres))
+        sizes, rows = sorted({min(size, len(X) // 2) for size in self.sizes}), jax.device_put(X)
+
+        @lru_cache(1)
+        def drawn(rule: str, count: int) -> tuple[np.ndarray, np.ndarray]:
+            centres = choose_centres(X, rule, count, self.seed)
+            return centres, np.asarray(squared_distances(rows, centres))
+
+        for centre_rule, size in itertools.product(self.centres, sizes):
+            centres, squared = drawn(centre_rule, size if centre_rule == "k-means" else sizes[-1])
+            centres, squared = centres[:size], squared[:, :size]
             for basis, width_rule in shapes:
                 width = widths(squared, width_rule)
                 described = {"basis": basis, "width": width_rule, "centres": centre_rule, "size": size}
-                yield described, centres, width, np.asarray(basis_values(basis, squared, width))
+                yield described, centres, width, basis_values(basis, squared, width)
 
     def _fit(self, X: np.ndarray, Y: np.ndarray, folds: Folds) -> np.ndarray:
         search, candidates, self.networks_ = [], [], []
@@ -101,10 +112,9 @@ class RBF(Learner):
         return np.take_along_axis(self.candidates_, chosen[None, None], axis=0)[0]
 
     def _output(self, X: np.ndarray, at: int, network: dict[str, np.ndarray]) -> np.ndarray:
-        hidden = basis_values(
-            self.notes_["search"][at]["basis"], squared_distances(X, network["centres"]), network["width"]
-        )
-        return np.asarray(hidden) @ network["weights"] + network["bias"]
+        squared = np.asarray(squared_distances(X, network["centres"]))
+        hidden = basis_values(self.notes_["search"][at]["basis"], squared, network["width"])
+        return hidden @ network["weights"] + network["bias"]
 
     def predict_candidates(self, X: np.ndarray) -> np.ndarray:
         """Every combination's predictions; only the chosen ones survive saving."""

@@ -12,10 +12,21 @@ from scipy.linalg import cho_factor, cho_solve
 from atmos_dagster.learn.base import columns_by_known_rows, squared_error
 from atmos_dagster.learn.folds import Folds
 
+ROWS_PER_CHUNK = 4096
 
-def _gram(rows: np.ndarray) -> np.ndarray:
-    rows = rows.astype(np.float64)
-    return rows.T @ rows
+
+def _moments(X: np.ndarray, mean: np.ndarray, Y: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The Gram matrix of the centred columns, a column of ones and the targets, over some rows."""
+    width, numbers = X.shape[1], np.flatnonzero(rows)
+    buffer = np.ones((min(ROWS_PER_CHUNK, len(numbers)), width + 1 + Y.shape[1]))
+    total = np.zeros((buffer.shape[1],) * 2)
+    for start in range(0, len(numbers), ROWS_PER_CHUNK):
+        chunk = numbers[start : start + ROWS_PER_CHUNK]
+        joined = buffer[: len(chunk)]
+        np.subtract(X[chunk], mean, out=joined[:, :width])
+        joined[:, width + 1 :] = np.nan_to_num(Y[chunk])
+        total += joined.T @ joined
+    return total
 
 
 def cross_fit(
@@ -25,23 +36,23 @@ def cross_fit(
 
     Penalties are per row, relative to the columns' mean variance.
     """
-    mean = X.mean(axis=0)
-    design = np.column_stack([X - mean, np.ones(len(X), X.dtype)])
-    variance = max(float(np.mean(np.square(design[:, :-1]), dtype=np.float64)), 1e-20)
-    shrink = np.diag(np.append(np.full(X.shape[1], variance), 0))
-    weights = np.zeros((len(penalties), design.shape[1], Y.shape[1]))
+    mean, size = X.mean(axis=0), X.shape[1] + 1
+    weights = np.zeros((len(penalties), size, Y.shape[1]))
     held_out = np.full((len(penalties), *Y.shape), np.nan, np.float32)
-    whole = _gram(design)
+    used = np.logical_or.reduce(folds.train)
+    whole = _moments(X, mean, Y, used)
+    variance = max(np.diag(whole)[: size - 1].mean() / whole[size - 1, size - 1], 1e-20)
     for train, own in folds:
-        fold = whole - _gram(design[~train])
-        moments = design.T.astype(np.float64) @ np.where(train[:, None], np.nan_to_num(Y), 0)
-        solved = np.empty_like(weights)
+        fold, solved = whole - _moments(X, mean, Y, used & ~train), np.empty_like(weights)
         for known, columns in columns_by_known_rows(Y):
-            gram = fold - _gram(design[train & ~known])
+            moments = fold - _moments(X, mean, Y, train & ~known)
             for at, penalty in enumerate(penalties):
-                factor = cho_factor(gram + penalty * gram[-1, -1] * shrink, overwrite_a=True, check_finite=False)
-                solved[at][:, columns] = cho_solve(factor, moments[:, columns], check_finite=False)
-        held_out[:, own] = design[own] @ solved.astype(np.float32)
+                gram = moments[:size, :size].copy()
+                gram[np.diag_indices(size - 1)] += penalty * gram[-1, -1] * variance
+                factor = cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
+                solved[at][:, columns] = cho_solve(factor, moments[:size, size:][:, columns], check_finite=False)
+        fitted = (X[own] - mean) @ np.hstack(list(solved[:, :-1].astype(np.float32)))
+        held_out[:, own] = fitted.reshape(len(fitted), len(penalties), -1).swapaxes(0, 1) + solved[:, -1:]
         weights += solved / len(folds)
     best = squared_error(held_out, Y).argmin(axis=0)[None, None]
     chosen = np.take_along_axis(weights, best, axis=0)[0]

@@ -119,8 +119,8 @@ class Calibration(Stored):
         return self
 
     def member_weights(self) -> np.ndarray:
-        """Zero for a model that has no say in the forecast."""
-        return self.arrays_["occurrence"][:-1].reshape(2, -1).sum(axis=0) + self.arrays_["excess"][1:-1]
+        """About how far the log odds follow each model's own; a probability moves a quarter as fast at most."""
+        return np.array([0.25, 1]) @ self.arrays_["occurrence"][:-1].reshape(2, -1)
 
     def predict(self, scores: np.ndarray) -> Distribution:
         probability = self._probability(self.arrays_["occurrence"], scores)

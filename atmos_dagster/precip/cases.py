@@ -42,6 +42,7 @@ def encode(pipeline: SitePipeline) -> Result:
     encoder = Encoder(
         site.latitude, site.longitude, pipeline.survey.previous_hours, plain=site.recipe == "paper",
         guide_hours=pipeline.survey.offset_hours if site.is_guided else (),
+        on_stations="regional" in site.models and not pipeline.survey.cell_degrees,
     )  # fmt: skip
     encoder.fit(replace(fields, values=fields.values.iloc[: fields.values.index.searchsorted(test_from)]))
     inputs = encoder.transform(fields)
@@ -88,9 +89,17 @@ class Cases:
         gap = (self.reach + WEATHER_MEMORY).to_timedelta64()
         return Folds.in_blocks(self.issued[self.is_training].to_numpy(), self.pipeline.site.folds, gap)
 
+    def _columns(self, prefix: str) -> np.ndarray:
+        table = read_table(self.pipeline.inputs_path).set_index("issued")
+        return table.filter(regex=rf"^{prefix}\d").loc[self.issued].to_numpy()
+
     @cached_property
     def inputs(self) -> np.ndarray:
-        return read_table(self.pipeline.inputs_path).set_index("issued").filter(regex="^x").loc[self.issued].to_numpy()
+        return self._columns("x")
+
+    @cached_property
+    def regional_inputs(self) -> np.ndarray:
+        return self._columns("r")
 
     @property
     def targets(self) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Turn fields into model inputs. Training and prediction share this one function."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -11,6 +11,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from atmos_dagster.errors import InputError
 from atmos_dagster.learn.base import Stored
+from atmos_dagster.precip import surroundings
 from atmos_dagster.precip.physics import Mesh, derive
 from atmos_dagster.sources.fields import Fields, distance_km, unit_spelling
 from atmos_dagster.sources.quantities import Quantity, recognise
@@ -22,6 +23,7 @@ MIN_SHARE_OF_COLUMNS = 0.5
 LARGEST_DEVIATION = 6
 LEADING_COMPONENTS = 8
 MOST_GUIDING_STATES = 4
+FEWEST_STATIONS = 8
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,11 @@ class _Field:
     columns: np.ndarray
     mesh: Mesh
     quantity: Quantity | None
+
+
+def _clock(times: pd.DatetimeIndex) -> np.ndarray:
+    year, day = 2 * np.pi * times.day_of_year / 365.25, 2 * np.pi * times.hour / 24
+    return np.column_stack([2 * wave(angle) for angle in (year, day) for wave in (np.sin, np.cos)])
 
 
 @dataclass(eq=False, repr=False)
@@ -40,6 +47,7 @@ class Encoder(Stored):
     analysis `previous_hours` earlier, the season and the hour complete the inputs.
 
     With `guide_hours`, the inputs for a time describe the fields at those offsets from it instead.
+    With `on_stations`, and rain at enough of them, the site's view of the network follows as further columns.
     """
 
     latitude: float
@@ -49,6 +57,7 @@ class Encoder(Stored):
     near: int = 6
     components: int = 64
     guide_hours: Sequence[int] = ()
+    on_stations: bool = False
 
     @property
     def needed_hours(self) -> list[int]:
@@ -69,10 +78,21 @@ class Encoder(Stored):
             fields.append(_Field(rows.index.to_numpy(), mesh, recognise(str(name), rows["units"].iloc[0])))
         return fields
 
+    @cached_property
+    def rain_fields(self) -> list[str]:
+        """Those that the regional model can learn from."""
+        rain = [each.columns for each in self._fields if each.quantity and each.quantity.name == "rain"]
+        usable = [each for each in rain if np.array(self.notes_["used"])[each].sum() >= FEWEST_STATIONS]
+        return [self.catalogue["field"][each[0]] for each in usable if self.on_stations and not self.plain]
+
+    @property
+    def stations(self) -> pd.DataFrame:
+        return self.catalogue[self.catalogue["field"].isin(self.rain_fields)].drop_duplicates("place")
+
     def fit(self, fields: Fields) -> Self:
         """Learn scales and components from `fields`, which must hold training times only."""
         self.notes_ = {"catalogue": fields.catalogue.to_dict("list")}
-        for cached in ("catalogue", "_fields"):
+        for cached in ("catalogue", "_fields", "rain_fields"):
             self.__dict__.pop(cached, None)
         present = fields.values.dropna(how="all")
         sample = present.iloc[np.sort(np.random.default_rng(0).permutation(len(present))[:ROWS_FOR_COMPONENTS])]
@@ -179,25 +199,44 @@ class Encoder(Stored):
         runs = np.array_split(rows[:, whole], min(len(rows), MOST_GUIDING_STATES))
         return origins[whole], np.column_stack([states[run].mean(axis=0) for run in runs])
 
-    def transform(self, fields: Fields) -> pd.DataFrame:
-        """Inputs for each time at which at least half of the fields are present."""
+    def _complete_chunks(self, fields: Fields) -> tuple[pd.DatetimeIndex, Iterator[np.ndarray]]:
         values = self._fitting_values(fields)
         rows = np.flatnonzero(self._is_complete(values))
         if not len(rows):
             raise InputError(
                 "At no time does the input hold half of the model's columns. Give it the grid that it was trained on."
             )
-        times = fields.values.index[rows]
-        inputs = np.concatenate(
-            [self._state(values[chunk]) for chunk in np.array_split(rows, -(-len(rows) // ROWS_PER_CHUNK))]
+        return fields.values.index[rows], (
+            values[each] for each in np.array_split(rows, -(-len(rows) // ROWS_PER_CHUNK))
         )
+
+    def _with_change(self, times: pd.DatetimeIndex, states: np.ndarray) -> np.ndarray:
+        previous = times.get_indexer(times - pd.Timedelta(hours=self.previous_hours))
+        return np.column_stack([states, np.where(previous[:, None] < 0, 0, states - states[previous])])
+
+    def views(self, fields: Fields, places: Iterable[int]) -> Iterator[pd.DataFrame]:
+        """The regional model's inputs for each place: 0 is the site, and the `stations` follow."""
+        times, chunks = self._complete_chunks(fields)
+        layers = self._layers(np.concatenate(list(chunks)))
+        standard = self._standardise(np.concatenate([values for values, _ in layers], axis=1))
+        parts = np.split(standard, np.cumsum([values.shape[1] for values, _ in layers])[:-1], axis=1)
+        layers = [(part, mesh) for part, (_, mesh) in zip(parts, layers, strict=True)]
+        points = [(self.latitude, self.longitude), *self.stations[["latitude", "longitude"]].to_numpy()]
+        for place in places:
+            seen = self._with_change(times, surroundings.seen_from(layers, *points[place]))
+            which = np.broadcast_to(2 * (np.arange(len(points)) == place), (len(times), len(points)))
+            view = np.concatenate([seen, _clock(times), which], axis=1, dtype=np.float32)
+            yield pd.DataFrame(view, times, copy=False).add_prefix("r")
+
+    def transform(self, fields: Fields) -> pd.DataFrame:
+        """Inputs for each time at which at least half of the fields are present."""
+        times, chunks = self._complete_chunks(fields)
+        inputs = np.concatenate([self._state(chunk) for chunk in chunks])
         if self.guide_hours:
             times, inputs = self._around(times, inputs)
         elif not self.plain:
-            previous = times.get_indexer(times - pd.Timedelta(hours=self.previous_hours))
-            inputs = np.column_stack([inputs, np.where(previous[:, None] < 0, 0, inputs - inputs[previous])])
+            inputs = self._with_change(times, inputs)
         if not self.plain:
-            year, day = 2 * np.pi * times.day_of_year / 365.25, 2 * np.pi * times.hour / 24
-            clock = np.column_stack([2 * wave(angle) for angle in (year, day) for wave in (np.sin, np.cos)])
-            inputs = np.concatenate([inputs, clock], axis=1, dtype=np.float32)
-        return pd.DataFrame(inputs, times, copy=False).add_prefix("x")
+            inputs = np.concatenate([inputs, _clock(times)], axis=1, dtype=np.float32)
+        table = pd.DataFrame(inputs, times, copy=False).add_prefix("x")
+        return pd.concat([table, *self.views(fields, [0])], axis=1) if self.rain_fields else table

@@ -11,7 +11,7 @@ from atmos_dagster.precip import scores
 from atmos_dagster.precip.amounts import QUANTILES, is_wet, quantile_column
 from atmos_dagster.precip.cases import Cases
 from atmos_dagster.precip.ingest import period
-from atmos_dagster.precip.model import CHAMPIONS_FILE, Model, model_files
+from atmos_dagster.precip.model import CHAMPIONS_FILE, Model, fitted, model_files
 from atmos_dagster.precip.site import SitePipeline
 from atmos_dagster.precip.timing import HOUR
 from atmos_dagster.precip.training import read_scores
@@ -114,7 +114,10 @@ def _metrics(cases: Cases, models: dict[str, Model], predictions: pd.DataFrame) 
 
 def evaluate(pipeline: SitePipeline) -> Result:
     cases = Cases(pipeline)
-    models = {name: Model.load(pipeline.models_folder, name, with_learners=False) for name in pipeline.model_names}
+    models = {
+        name: Model.load(pipeline.models_folder, name, with_learners=False)
+        for name in fitted(pipeline.models_folder, pipeline.model_names)
+    }
     # Persistence needs the gauge's last value, which arrives too late to forecast with.
     contenders = [model for name, model in models.items() if name != "persistence"]
     briers = np.array([[each.notes_["validation_brier"] for each in model.calibrations] for model in contenders])

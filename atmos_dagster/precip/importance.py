@@ -43,7 +43,7 @@ def measure(pipeline: SitePipeline) -> Importance:
         mixed = pd.DataFrame(
             np.where(swapped & ~np.isnan(values + donors), donors, values), sample.index, sample.columns
         )
-        scores = model.scores(encoder.transform(replace(fields, values=mixed)).loc[issued].to_numpy(), issued)
+        scores = model.scores(encoder.transform(replace(fields, values=mixed)).loc[issued])
         return np.array([each.predict(scores[:, at]).probability for at, each in enumerate(model.calibrations)])
 
     usual = probabilities(np.zeros(values.shape[1], bool))

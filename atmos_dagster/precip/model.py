@@ -21,6 +21,7 @@ from atmos_dagster.sources.fields import Fields
 
 LEARNERS = {
     "mlp": "mlp:MLP",
+    "regional": "mlp:MLP",
     "rbf": "rbf:RBF",
     "forest": "forest:Forest",
     "knn": "neighbours:Neighbours",
@@ -91,8 +92,9 @@ class Model:
         ]
         return cls(family, saved["lead_hours"], calibrations, learners, saved["members"])
 
-    def scores(self, inputs: np.ndarray, issued: pd.DatetimeIndex) -> np.ndarray:
-        given = months(issued) if self.family == "climatology" else inputs
+    def scores(self, inputs: pd.DataFrame) -> np.ndarray:
+        own = inputs.columns.str.startswith("r" if self.family == "regional" else "x")
+        given = months(inputs.index) if self.family == "climatology" else inputs.to_numpy()[:, own]
         return by_lead([learner.predict(given) for learner in self.learners], len(self.lead_hours))
 
     def outlook(self, scores: np.ndarray, issued: pd.DatetimeIndex, lead: int, trained_lead: int) -> Outlook:
@@ -100,6 +102,11 @@ class Model:
         at = self.lead_hours.index(trained_lead)
         calibration, earlier = self.calibrations[at], issued - (lead - trained_lead) * HOUR
         return Outlook(self.family, lead, earlier, calibration.predict(scores[:, at]), calibration.notes_["cutoff"])
+
+
+def fitted(models: Path, families: Iterable[str]) -> list[str]:
+    """Those that the data allowed."""
+    return [name for name in families if (models / name / "model.json").exists()]
 
 
 def model_files(models: Path, champions: Collection[str]) -> list[Path]:
@@ -127,7 +134,7 @@ class Champions:
         for lead, family in families or self.families.items():
             names = self._models[family].members or [family]
             for name in set(names) - set(scores):
-                scores[name] = self._models[name].scores(inputs.to_numpy(), inputs.index)
+                scores[name] = self._models[name].scores(inputs)
             trained_lead = self.chosen["trained_leads"][str(lead)]
             joined = np.concatenate([scores[name] for name in names], axis=2)
             found.append(self._models[family].outlook(joined, inputs.index, lead, trained_lead))

@@ -17,6 +17,7 @@ from atmos_dagster.precip.model import CHAMPIONS_FILE, Model, model_files
 from atmos_dagster.precip.site import SitePipeline
 
 LARGEST_HOLDOUT_SHARE = 0.1
+SMALLEST_SHARE_OF_BLEND = 0.1
 
 
 def _holdout_from(evaluated: cases.Cases) -> pd.Timestamp:
@@ -27,10 +28,14 @@ def _holdout_from(evaluated: cases.Cases) -> pd.Timestamp:
 
 
 def _weighted_members(models: Path) -> list[str]:
-    """A member with no weight at any lead need not be refitted."""
+    """A member with next to no say is not worth the time to refit, nor the space to keep."""
     blend = Model.load(models, "blend")
     weights = np.sum([each.member_weights() for each in blend.calibrations], axis=0)
-    return [name for name, weight in zip(blend.members, weights, strict=True) if weight > 0] or list(blend.members)
+    return [
+        name
+        for name, weight in zip(blend.members, weights, strict=True)
+        if weight >= SMALLEST_SHARE_OF_BLEND * weights.sum()
+    ]
 
 
 def _with_choices_made(pipeline: SitePipeline, families: list[str], holdout_from: pd.Timestamp) -> SitePipeline:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 SCIENCE = ("sources", "learn", "precip")
 FAMILIES = {
     "mlp": ("Multilayer perceptrons, with a search over their structure.", "jax"),
+    "regional": ("One network for the site and all the stations that report rain, if there are such.", "jax"),
     "rbf": ("Radial basis function networks, with a search over basis, width, centres and size.", "jax"),
     "forest": ("A random forest for each lead.", "scikitlearn"),
     "knn": ("The outcomes of the most similar past cases.", "scikitlearn"),
@@ -71,7 +72,7 @@ def data_steps(pipeline: "SitePipeline") -> list[Step]:
             "precip.cases:encode",
             SCIENCE,
             needs=("features",),
-            settings=lambda: site.pick("test_from", "recipe", "latitude", "longitude"),
+            settings=lambda: [site.pick("test_from", "recipe", "latitude", "longitude"), "regional" in site.models],
             kinds=("numpy",),
         ),
         check("enough_cases", "inputs", "Both periods hold enough wet and dry cases.", "threshold_mm", "folds"),
@@ -93,8 +94,15 @@ def model_steps(pipeline: "SitePipeline") -> list[Step]:
         )
     for name in (*site.models, *pipeline.references):
         description, kind = FAMILIES[name]
-        own = (name, "seed") if name in ("mlp", "rbf", "forest") else ()
-        add(name, description, f"training:{name}", kind, searched if name == "mlp" else (), *own)
+        own = (name, "seed") if name in ("mlp", "rbf", "forest") else ("seed",) * (name == "regional")
+        add(
+            name,
+            description,
+            f"training:{name}",
+            kind,
+            {"mlp": searched, "regional": ("features",)}.get(name, ()),
+            *own,
+        )
     if "blend" in pipeline.model_names:
         add("blend", "The learned models, weighted on validation data.", "training:blend", "numpy", site.models)
     description = "Champions, chosen on validation data, and every model's scores on the test period."

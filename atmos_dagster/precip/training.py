@@ -1,5 +1,6 @@
 """A step for each model family: fit on the training years, calibrate on held-out folds, score the test period."""
 
+import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,8 +15,11 @@ from atmos_dagster.pipeline import Result
 from atmos_dagster.precip import scores as verification
 from atmos_dagster.precip.amounts import Calibration, is_wet
 from atmos_dagster.precip.cases import Cases
+from atmos_dagster.precip.encoder import Encoder
+from atmos_dagster.precip.features import read_fields
 from atmos_dagster.precip.ingest import period
-from atmos_dagster.precip.model import Model, by_lead, learner_class, months
+from atmos_dagster.precip.model import Model, by_lead, fitted, learner_class, months
+from atmos_dagster.precip.regional import NETWORK, neighbours_rain, pooled_cases
 from atmos_dagster.precip.site import SitePipeline
 from atmos_dagster.tables import read_table, write_table
 
@@ -62,8 +66,12 @@ def _train(family: str, cases: Cases, tasks: list[tuple[Learner, np.ndarray]]) -
     inputs = months(cases.issued) if family == "climatology" else cases.inputs
     training = inputs[: cases.is_training.sum()]
     learners = [learner.fit(training, targets.reshape(len(training), -1), cases.folds) for learner, targets in tasks]
-    scores = np.full((len(inputs), len(cases.leads), 1, 2), np.nan)
-    scores[cases.is_training] = by_lead([learner.validation_ for learner in learners], len(cases.leads))
+    return _score(family, cases, inputs, learners)
+
+
+def _score(family: str, cases: Cases, inputs: np.ndarray, learners: Sequence[Learner]) -> Result:
+    scores, rows = np.full((len(inputs), len(cases.leads), 1, 2), np.nan), cases.is_training.sum()
+    scores[cases.is_training] = by_lead([learner.validation_[:rows] for learner in learners], len(cases.leads))
     scores[cases.is_test] = by_lead([learner.predict(inputs[cases.is_test]) for learner in learners], len(cases.leads))
     return _finish(family, cases, scores, learners)
 
@@ -102,6 +110,18 @@ def mlp(pipeline: SitePipeline) -> Result:
     first: Any = tasks[0][0]
     metadata = result.metadata | {"structure": str(first.notes_["structure"])}
     return replace(result, metadata=metadata, chart=first.learning_chart())
+
+
+def regional(pipeline: SitePipeline) -> Result:
+    folder, encoder = pipeline.models_folder / "regional", Encoder.load(pipeline.models_folder / "encoder")
+    shutil.rmtree(folder, ignore_errors=True)
+    if encoder.rain_fields:
+        cases, fields = Cases(pipeline), read_fields(pipeline)
+        if (rain_mm := neighbours_rain(cases, encoder, fields)) is not None:
+            network = learner_class("regional")(**NETWORK, seed=pipeline.site.seed)
+            network.fit(*pooled_cases(cases, encoder, fields, rain_mm))
+            return _score("regional", cases, cases.regional_inputs, [network])
+    return Result("not trained: no network of stations reports rain", [write_json(folder / "skipped.json", None)])
 
 
 def _rbf_table(network: Any, cases: Cases) -> Path:
@@ -151,5 +171,5 @@ def persistence(pipeline: SitePipeline) -> Result:
 
 
 def blend(pipeline: SitePipeline) -> Result:
-    cases = Cases(pipeline)
-    return _finish("blend", cases, read_scores(cases, pipeline.site.models), members=pipeline.site.models)
+    cases, members = Cases(pipeline), fitted(pipeline.models_folder, pipeline.site.models)
+    return _finish("blend", cases, read_scores(cases, members), members=members)

@@ -43,5 +43,7 @@ def draw_lines(
 
 def line_chart(**chart: Any) -> str:
     figure, (axes,) = new_figure(height=2.8)
+    figure.set_layout_engine(None)  # fitting the margins would take twice as long as drawing
+    figure.subplots_adjust(0.18, 0.17, 0.72 if len(chart["lines"]) > 3 else 0.97, 0.93)
     draw_lines(axes, **chart)
     return embed(figure, dpi=80)

@@ -1,0 +1,33 @@
+"""Keep a network from telling groups apart by the inputs that hardly vary within one.
+
+A site's surface pressure is in effect its name, and a network that learns names fails at a new site. Noise on such
+inputs leaves it only their broad effect.
+"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from atmos_dagster.learn.folds import Folds
+
+STRENGTH = 4
+SMALLEST_WORTH_TRYING = 0.3
+
+
+def group_jitter(X: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """For standardised inputs. It grows with the square of the share of an input's variance that is between groups."""
+    by_group = pd.DataFrame(X, copy=False).groupby(groups)
+    between = np.average((by_group.mean() - X.mean(axis=0)) ** 2, axis=0, weights=by_group.size())
+    return STRENGTH * (between / np.maximum(X.var(axis=0), 1e-12)) ** 2
+
+
+def fit_with_best_jitter(network: Any, X: np.ndarray, y: np.ndarray, folds: Folds, groups: np.ndarray) -> None:
+    """Fit an `MLP` with and without jitter, and leave it as the one that cross-validates better."""
+    jitter = group_jitter(X, groups)
+    fits = [network.fit(X, y, folds)]
+    if jitter.max() >= SMALLEST_WORTH_TRYING:
+        fits.append(clone(network).set_params(jitter=jitter.tolist()).fit(X, y, folds))
+    best = min(fits, key=lambda fit: min(each["validation_loss"] for each in fit.notes_["search"]))
+    vars(network).update(vars(best))
