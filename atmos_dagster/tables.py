@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from atmos_dagster.files import atomic
 
 NOTES_KEY = b"atmos"
+MANY_COLUMNS = 400
 
 
 def write_table(path: Path, table: pd.DataFrame | pa.Table, **notes: Any) -> Path:
@@ -19,8 +20,9 @@ def write_table(path: Path, table: pd.DataFrame | pa.Table, **notes: Any) -> Pat
     arrow = arrow.replace_schema_metadata({NOTES_KEY: json.dumps(notes)})
     text_columns = [field.name for field in arrow.schema if pa.types.is_large_string(field.type)]
     with atomic(path) as temporary:
-        # Dictionaries and statistics cost more than they save on thousands of float columns.
-        pq.write_table(arrow, temporary, use_dictionary=text_columns, write_statistics=False)
+        # Dictionaries, statistics and compression cost more than they save on thousands of float columns.
+        compression = "none" if arrow.num_columns > MANY_COLUMNS else "snappy"
+        pq.write_table(arrow, temporary, use_dictionary=text_columns, write_statistics=False, compression=compression)
     return path
 
 
@@ -39,5 +41,9 @@ def write_hashes(path: Path, hashes: pd.Series) -> Path:
     return path
 
 
+def notes_of(schema: pa.Schema) -> dict[str, Any]:
+    return json.loads(schema.metadata[NOTES_KEY])
+
+
 def read_notes(path: Path) -> dict[str, Any]:
-    return json.loads(pq.read_schema(path).metadata[NOTES_KEY])
+    return notes_of(pq.read_schema(path))

@@ -9,6 +9,8 @@ from atmos_dagster.config import Project, identifier
 from atmos_dagster.products import pipeline_of
 
 ACROSS_SITES = ("predictions", "scores", "forecasts", "scoreboard")
+FEATURES = """CREATE OR REPLACE VIEW {site}_features AS
+SELECT * EXCLUDE (fields_hash, "time") FROM {site}_labels JOIN {site}_fields ON issued = "time" """
 
 
 def _tables(project: Project) -> dict[str, list[Path]]:
@@ -25,6 +27,8 @@ def connect(project: Project, query: str = "") -> duckdb.DuckDBPyConnection:
     Binding a wide table takes time, so if `query` names some views, only those are made.
     """
     tables, text = _tables(project), query.lower()
+    sites = [site for site in map(identifier, project.precip) if {f"{site}_labels", f"{site}_fields"} <= set(tables)]
+    text += "".join(f" {site}_labels {site}_fields" for site in sites if f"{site}_features" in text)
     named = {
         view for view in tables if view in text or any(kind in text and view.endswith(kind) for kind in ACROSS_SITES)
     }
@@ -32,8 +36,10 @@ def connect(project: Project, query: str = "") -> duckdb.DuckDBPyConnection:
     connection.execute("SET TimeZone = 'UTC'")
     for view in named or tables:
         connection.read_parquet([glob.escape(str(file)) for file in tables[view]], union_by_name=True).create_view(view)
+    # Site names hold only letters, digits, _ and -, so they are safe in SQL.
+    for site in (site for site in sites if not named or f"{site}_features" in text):
+        connection.execute(FEATURES.format(site=site))
     for kind in ACROSS_SITES:
-        # Site names hold only letters, digits, _ and -, so they are safe in SQL.
         views = {name: view for name in project.names if (view := f"{identifier(name)}_{kind}") in (named or tables)}
         if views:
             parts = (f"SELECT '{name}' AS site, * FROM {view}" for name, view in views.items())

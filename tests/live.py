@@ -14,6 +14,7 @@ from atmos_dagster.launch import open_instance
 from atmos_dagster.simulate.atmosphere import UNITS, Atmosphere
 from atmos_dagster.sources import psl
 from atmos_dagster.sources.netcdf import SIMULATED_SOURCE
+from atmos_dagster.warehouse import connect
 
 PLACE = {"latitude": 43.7, "longitude": -72.29, "box": [5, 4]}
 SITE = PLACE | {"predictors": "r1/*.nc", "truth": "gauge.csv", "threshold_mm": 1.0, "models": ["logistic"], "folds": 3}
@@ -61,7 +62,8 @@ def forecasts(folder, name="town"):
 
 
 def table(folder, kind, name="town"):
-    return pd.read_parquet(folder / ".atmos/precip" / name / f"{kind}.parquet")
+    with connect(load_project(folder), f"{name}_{kind}") as connection:
+        return connection.view(f"{name}_{kind}").df()
 
 
 def page(folder):

@@ -12,7 +12,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 
 from atmos_dagster.cloud import features, scores, splits
 from atmos_dagster.cloud.collocation import collocate
-from atmos_dagster.cloud.retrieve import swath_predictors
+from atmos_dagster.cloud.retrieve import Stretch
 from atmos_dagster.errors import InputError
 from atmos_dagster.learn.boosting import Boosting
 from atmos_dagster.learn.elimination import eliminate
@@ -45,9 +45,8 @@ def matchup_predictors(table):
 
 def test_a_pixel_gets_the_same_features_through_collocation_and_retrieval(files):
     matchups, _, _ = collocate(files / "lidar.hdf", [files / "swath.nc"], [files / "nwp.nc"], 3, 5)
-    retrieved, _, _ = swath_predictors(
-        read_swath(files / "swath.nc"), Nwp([files / "nwp.nc"]), *np.divmod(np.arange(1500), 5)
-    )
+    image, nwp = read_swath(files / "swath.nc"), Nwp([files / "nwp.nc"])
+    retrieved = Stretch.read(image, nwp, *np.divmod(np.arange(1500), 5)).predictors()
     assert len(matchups) == 300 and retrieved.notna().all(axis=None)
     np.testing.assert_allclose(matchup_predictors(matchups), retrieved[2::5], rtol=0, atol=1e-4)
 

@@ -4,7 +4,7 @@ They need only the 11 and 12 µm channels, which work alike by day and night on 
 weather on fixed pressure levels, which any NWP file has.
 """
 
-import itertools
+import functools
 
 import numpy as np
 import pandas as pd
@@ -16,30 +16,34 @@ REACH = 2  # pixels to each side
 LEVELS_HPA = (950, 850, 700, 500, 250)
 
 
+def _shifted(values: np.ndarray, axis: int) -> list[np.ndarray]:
+    """Each position's neighbours along an axis that is padded by `REACH`."""
+    return list(np.moveaxis(np.lib.stride_tricks.sliding_window_view(values, 2 * REACH + 1, axis), -1, 0))
+
+
+def _over_window(combine: np.ufunc, padded: np.ndarray) -> np.ndarray:
+    return functools.reduce(combine, _shifted(functools.reduce(combine, _shifted(padded, 0)), 1))
+
+
 def neighbourhood(t11: np.ndarray, t12: np.ndarray, lines: np.ndarray, pixels: np.ndarray) -> dict[str, np.ndarray]:
     """Texture and extremes of the 5 x 5 window around the given pixels, ignoring bad ones and the swath's edge."""
     first, last = max(0, lines.min() - REACH), lines.max() + REACH + 1
-    padded = [np.pad(image[first:last], REACH, constant_values=np.nan) for image in (t11, t12)]
-    width = padded[0].shape[1]
-    centres = (lines - first + REACH) * width + pixels + REACH
-    own = np.array([image.ravel()[centres] for image in padded])
-    warmest, coldest = own.copy(), own.copy()
-    count, total, squares = np.zeros(len(lines), np.float32), np.zeros_like(own), np.zeros_like(own)
-    for down, right in itertools.product(range(-REACH, REACH + 1), repeat=2):
-        other = np.array([image.ravel()[centres + down * width + right] for image in padded])
-        rise = other - own  # about the centre, so that single precision is enough
-        rise[1] = rise[0] - rise[1]
-        good = ~np.isnan(rise[1])
-        rise = np.where(good, rise, 0)
-        count += good
-        total += rise
-        squares += rise * rise
-        np.copyto(warmest, other, where=good & (other[0] > warmest[0]))
-        np.copyto(coldest, other, where=good & (other[0] < coldest[0]))
-    count[count == 0] = np.nan
-    texture = np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
-    names = ("text_t11", "text_t11t12", "warmest_t11", "warmest_t12", "coldest_t11", "coldest_t12")
-    return dict(zip(names, (*texture, *warmest, *coldest), strict=True))
+    a, b = (np.pad(each[first:last].astype(np.float32), REACH, constant_values=np.nan) for each in (t11, t12))
+    good, own = ~np.isnan(a - b), (lines - first) * t11.shape[1] + pixels
+    is_known = good[REACH:-REACH, REACH:-REACH].ravel()[own]
+    count = np.where(is_known, _over_window(np.add, good.view(np.uint8)).ravel()[own], np.nan)
+    found = {}
+    for name, image in (("text_t11", a), ("text_t11t12", a - b)):
+        values = np.where(good, image, 0).astype(float)
+        mean, square = (_over_window(np.add, each).ravel()[own] / count for each in (values, values * values))
+        found[name] = np.sqrt(np.maximum(square - mean * mean, 0)).astype(np.float32)
+    # Positive floats sort as their bits do, so the extreme of both channels' bits is one pixel's pair.
+    pairs = np.stack([b, a], axis=-1).view(np.uint64)[..., 0]
+    for end, combine, neutral in (("warmest", np.maximum, 0), ("coldest", np.minimum, 2**64 - 1)):
+        extreme = _over_window(combine, np.where(good, pairs, np.uint64(neutral))).ravel()[own]
+        for name, values in zip(("t12", "t11"), extreme.view(np.float32).reshape(-1, 2).T, strict=True):
+            found[f"{end}_{name}"] = np.where(is_known, values, np.float32("nan"))
+    return found
 
 
 def weather(table: pd.DataFrame, profiles: Profiles | None) -> pd.DataFrame:

@@ -51,7 +51,7 @@ class Scaler(Stored):
 
     def _widen(self, X: np.ndarray) -> np.ndarray:
         first, second = self.arrays_["pairs"].T
-        return np.column_stack([X, X[:, first] - X[:, second]])
+        return np.concatenate([X.T, X.T[first] - X.T[second]]).T
 
     def transform(self, X: np.ndarray) -> np.ndarray:
         wide = self._widen(X)

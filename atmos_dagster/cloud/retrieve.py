@@ -2,12 +2,14 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pandas as pd
+from joblib import Parallel, delayed
 
 from atmos_dagster.cloud import features, product
 from atmos_dagster.cloud.collocation import pixel_columns
@@ -25,7 +27,7 @@ from atmos_dagster.sources.swath import Swath, read_cloud_mask, read_period, rea
 
 log = logging.getLogger(__name__)
 
-PIXELS_PER_CHUNK = 200_000
+PIXELS_PER_STRETCH, PIXELS_PER_CHUNK = 1_000_000, 100_000
 
 
 @dataclass(frozen=True)
@@ -70,42 +72,62 @@ def _retrieve_rows(
     }
 
 
-def swath_predictors(
-    image: Swath, nwp: Nwp, lines: np.ndarray, pixels: np.ndarray
-) -> tuple[pd.DataFrame, Profiles | None, np.ndarray]:
-    """The pixels' predictors, the NWP cells' profiles, and each pixel's cell or -1."""
-    table = pixel_columns(image, lines, pixels)
-    located = (table["latitude"] + table["longitude"] + table["t11"]).notna().to_numpy()
-    cells, cell = pd.DataFrame(), np.full(len(table), -1)
-    if located.any():
-        cells, cell[located] = nwp.columns(
-            image.times[lines[located]], table["latitude"].to_numpy()[located], table["longitude"].to_numpy()[located]
-        )
-    profiles = Profiles.of_matchups(cells)
-    return features.predictors(table, features.weather(cells, profiles).reindex(cell)), profiles, cell
+@dataclass(frozen=True)
+class Stretch:
+    """Pixels of a swath with their weather, which must be read on one thread."""
+
+    image: Swath
+    lines: np.ndarray
+    pixels: np.ndarray
+    weather: pd.DataFrame  # by NWP cell
+    profiles: Profiles | None
+    cell: np.ndarray  # each pixel's, or -1
+
+    @classmethod
+    def read(cls, image: Swath, nwp: Nwp, lines: np.ndarray, pixels: np.ndarray) -> Self:
+        latitude, longitude, t11 = (image.images[name][lines, pixels] for name in ("latitude", "longitude", "t11"))
+        cells, cell, located = pd.DataFrame(), np.full(len(lines), -1), ~np.isnan(latitude + longitude + t11)
+        if located.any():
+            cells, cell[located] = nwp.columns(image.times[lines[located]], latitude[located], longitude[located])
+        profiles = Profiles.of_matchups(cells)
+        return cls(image, lines, pixels, features.weather(cells, profiles), profiles, cell)
+
+    def predictors(self, own: slice = slice(None)) -> pd.DataFrame:
+        seen = pixel_columns(self.image, self.lines[own], self.pixels[own])
+        return features.predictors(seen, self.weather.reindex(self.cell[own]))
 
 
 def _retrieve_swath(model: Retriever, image: Swath, nwp: Nwp, mask: np.ndarray | None) -> dict[str, np.ndarray]:
-    shape = image.images["t11"].shape
+    shape, size = image.images["t11"].shape, image.images["t11"].size
     found = product.empty(shape)
-    for start in range(0, image.images["t11"].size, PIXELS_PER_CHUNK):
-        chunk = slice(start, min(start + PIXELS_PER_CHUNK, image.images["t11"].size))
-        table, profiles, cell = swath_predictors(image, nwp, *np.divmod(np.arange(chunk.start, chunk.stop), shape[1]))
-        inputs, own_mask = table[model.about["predictors"]].to_numpy(), None if mask is None else mask.ravel()[chunk]
-        for name, values in _retrieve_rows(
-            model, np.where(cell[:, None] < 0, np.float32("nan"), inputs), table["x_surface_hpa"].to_numpy(), own_mask
-        ).items():
-            found[name].ravel()[chunk] = values
-        cloudy = np.flatnonzero(~np.isnan(found["ctth_pres"].ravel()[chunk]))
-        if profiles is not None:
-            own, pressure_hpa = profiles.take(cell[cloudy]), found["ctth_pres"].ravel()[start + cloudy] / 100
-            height_m = own.height_at(pressure_hpa)
-            for name, values in (
-                ("cloud_top_altitude", height_m),
-                ("ctth_alti", height_m - own.height_m[:, 0]),
-                ("ctth_tempe", own.temperature_at(pressure_hpa)),
-            ):
-                found[name].ravel()[start + cloudy] = values
+
+    def retrieve_chunk(stretch: Stretch, start: int) -> None:
+        own = slice(start, start + PIXELS_PER_CHUNK)
+        table, cell, at = (
+            stretch.predictors(own),
+            stretch.cell[own],
+            stretch.lines[own] * shape[1] + stretch.pixels[own],
+        )
+        inputs = table[model.about["predictors"]].to_numpy(copy=True)
+        inputs[cell < 0] = np.nan
+        rows = _retrieve_rows(model, inputs, table["x_surface_hpa"].to_numpy(), None if mask is None else mask.flat[at])
+        for name, values in rows.items():
+            found[name].ravel()[at[0] : at[-1] + 1] = values
+        if stretch.profiles is not None:
+            cloudy = np.flatnonzero(~np.isnan(rows["ctth_pres"]))
+            profiles, pressure_hpa = stretch.profiles.take(cell[cloudy]), rows["ctth_pres"][cloudy] / 100
+            found["cloud_top_altitude"].ravel()[at[cloudy]] = height_m = profiles.height_at(pressure_hpa)
+            found["ctth_alti"].ravel()[at[cloudy]] = height_m - profiles.height_m[:, 0]
+            found["ctth_tempe"].ravel()[at[cloudy]] = profiles.temperature_at(pressure_hpa)
+
+    def chunks() -> Iterator[tuple[Stretch, int]]:
+        for first in range(0, size, PIXELS_PER_STRETCH):
+            numbers = np.arange(first, min(first + PIXELS_PER_STRETCH, size))
+            stretch = Stretch.read(image, nwp, *np.divmod(numbers, shape[1]))
+            yield from ((stretch, start) for start in range(0, len(numbers), PIXELS_PER_CHUNK))
+
+    # joblib draws from the generator under a lock, so the NWP files are never read by two threads at once.
+    Parallel(n_jobs=-1, prefer="threads", batch_size=1)(delayed(retrieve_chunk)(*each) for each in chunks())
     return found | {"lat": image.images["latitude"], "lon": image.images["longitude"]}
 
 

@@ -104,10 +104,10 @@ def _train(rows: Rows, family: str, learner: Learner) -> Result:
     return _calibrate(rows, family, raw, files, learner.learning_chart() if isinstance(learner, MLP) else None)
 
 
-def _network(rows: int, seed: int, **settings: Any) -> MLP:
+def network_for(rows: int, seed: int, **settings: Any) -> MLP:
     return MLP(
         learning_rate=0.003,
-        weight_decay=0.03,
+        weight_decay=0.03 * min(1, 10_000 / rows),  # a prior should count for less as the rows grow
         batch_size=int(np.clip(rows // 300, 64, 1024)),
         patience=8,
         seed=seed,
@@ -118,7 +118,7 @@ def _network(rows: int, seed: int, **settings: Any) -> MLP:
 def mlp(pipeline: CloudPipeline) -> Result:
     rows = Rows(pipeline)
     settings = {"structures": ((64, 64), (96, 96, 48)), "quantiles": QUANTILES, "epochs": 40}
-    return _train(rows, "mlp", _network(len(rows.table), pipeline.settings.seed, **settings))
+    return _train(rows, "mlp", network_for(len(rows.table), pipeline.settings.seed, **settings))
 
 
 def forest(pipeline: CloudPipeline) -> Result:
@@ -141,7 +141,7 @@ def cloud_mask(pipeline: CloudPipeline) -> Result:
     cloudy, sample = rows.table["cloudy"].to_numpy(), rows.training_sample(MASK_ROWS)
     if (~cloudy[sample]).sum() < FEWEST_CLEAR_ROWS:
         return Result("not trained: too few clear rows", [write_json(summary, None)], {"rows": 0})
-    network = _network(len(sample), pipeline.settings.seed, structures=((48, 24),), epochs=25)
+    network = network_for(len(sample), pipeline.settings.seed, structures=((48, 24),), epochs=25)
     probability, files = _fit(
         rows, "cloud_mask", network, sample, cloudy[sample], Folds.by_group(rows.groups[sample], 3)
     )

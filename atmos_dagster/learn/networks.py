@@ -46,8 +46,8 @@ class Plan:
         return [by_structure[start:end] for start, end in pairwise(edges)]
 
     def by_structure(self, joined: Any) -> list[Any]:
-        edges = np.cumsum([0, *(structure[0] for structure in self.structures)])
-        return [joined[..., start:end] for start, end in pairwise(edges)]
+        """Split, not sliced: the gradient of a slice is as large as the whole."""
+        return jnp.split(joined, np.cumsum([structure[0] for structure in self.structures[:-1]], dtype=int), axis=-1)
 
 
 class Weights(NamedTuple):
@@ -91,10 +91,16 @@ def squared_norms(plan: Plan, weights: Weights) -> jax.Array:
     return jnp.stack([nodes.sum(1) for nodes in first]) + jnp.concatenate(later)
 
 
+def _bfloat16(values: jax.Array) -> jax.Array:
+    """The upper 16 bits, rounded. On a CPU, `astype` takes nearly as long as the product saves."""
+    bits = jax.lax.bitcast_convert_type(values, jnp.uint32) + 0x8000
+    return jax.lax.bitcast_convert_type((bits >> 16).astype(jnp.uint16), jnp.bfloat16)
+
+
 @jax.custom_jvp
 def _rough_product(x: jax.Array, matrix: jax.Array) -> jax.Array:
     """With factors rounded to bfloat16: nearly twice as fast on recent hardware, and far finer than a batch's noise."""
-    return jnp.matmul(x.astype(jnp.bfloat16), matrix.astype(jnp.bfloat16), preferred_element_type=jnp.float32)
+    return jnp.matmul(_bfloat16(x), _bfloat16(matrix), preferred_element_type=jnp.float32)
 
 
 _rough_product.defjvps(None, lambda change, _, x, matrix: x @ change)
@@ -110,7 +116,7 @@ def forward(
         joined = product(x, weights.first.reshape(x.shape[1], -1))
         joined = joined.reshape(len(x), *weights.first.shape[1:]).swapaxes(0, 1)
     else:
-        joined = jnp.einsum("fri,ifn->frn", x, weights.first)
+        joined = x @ weights.first.swapaxes(0, 1)
     joined = activate(joined + weights.first_bias)
     firsts, outputs = plan.by_stack(plan.by_structure(joined if kept is None else joined * kept[None])), []
     for parts, sizes, layers in zip(firsts, plan.stacks, weights.later, strict=True):
@@ -139,8 +145,15 @@ def mean_losses(plan: Plan, outputs: jax.Array, y: jax.Array, weight: jax.Array)
 
 @partial(jax.jit, static_argnums=0)
 def predict(plan: Plan, weights: Weights, x: jax.Array) -> jax.Array:
-    """The mean over structures and folds."""
-    return link(plan, forward(plan, weights, x)).mean((0, 1))
+    """The mean over the folds of one structure. Fold by fold, the layers stay in the processor's cache."""
+
+    def member(fold: int) -> jax.Array:
+        hidden = x @ weights.first[:, fold] + weights.first_bias[fold]
+        for matrix, bias in weights.later[0]:
+            hidden = ACTIVATIONS[plan.activation](hidden) @ matrix[0, fold] + bias[0, fold]
+        return link(plan, hidden[None, None])[0, 0]
+
+    return sum(map(member, range(len(weights.first_bias))), jnp.zeros(())) / len(weights.first_bias)
 
 
 def select(plan: Plan, weights: Weights, chosen: int) -> Weights:
@@ -152,4 +165,6 @@ def select(plan: Plan, weights: Weights, chosen: int) -> Weights:
         (matrix[at : at + 1, :, :ins, :outs], offset[at : at + 1, :, :, :outs])
         for (matrix, offset), (ins, outs) in zip(layers, sizes, strict=True)
     ]
-    return Weights(plan.by_structure(first)[chosen], plan.by_structure(bias)[chosen], [own])
+    widths = [structure[0] for structure in plan.structures]
+    nodes = slice(sum(widths[:chosen]), sum(widths[: chosen + 1]))
+    return Weights(first[..., nodes], bias[..., nodes], [own])

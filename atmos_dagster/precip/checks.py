@@ -7,9 +7,7 @@ from atmos_dagster.pipeline import Result
 from atmos_dagster.precip.ingest import read_truth
 from atmos_dagster.precip.site import SitePipeline
 from atmos_dagster.precip.timing import HOUR
-from atmos_dagster.sources.fields import Fields
-from atmos_dagster.sources.quantities import recognise
-from atmos_dagster.tables import read_table
+from atmos_dagster.tables import read_notes, read_table
 
 FEWEST_TRAINING_CASES = 30
 FEWEST_CASES_PER_FOLD = 10
@@ -43,8 +41,8 @@ def truth_gaps(pipeline: SitePipeline) -> Result:
 
 
 def fields_gaps(pipeline: SitePipeline) -> Result:
-    years = [read_table(pipeline.part_path("fields", year), ["time"]) for year in pipeline.years]
-    times = pd.concat(years, ignore_index=True)["time"]
+    years = [read_table(pipeline.part_path("digests", year)) for year in pipeline.years]
+    times = pd.concat(years, ignore_index=True)["issued"]
     return _gaps("analyses", times, times + pipeline.survey.step_hours * HOUR)
 
 
@@ -95,17 +93,12 @@ def truth_steady(pipeline: SitePipeline) -> Result:
 
 def fields_possible(pipeline: SitePipeline) -> Result:
     for year in pipeline.years:
-        fields = Fields.load(pipeline.part_path("fields", year))
-        values = fields.values.to_numpy()
-        for (name, units), rows in fields.catalogue.groupby(["field", "units"]):
-            part, quantity = values[:, rows.index], recognise(str(name), str(units))
-            for row, column in np.argwhere(quantity.impossible(part))[:1] if quantity else ():
-                return Result(
-                    f"{', '.join(pipeline.site.predictors)}: {rows['column'].iloc[column]} is {part[row, column]:g} "
-                    f"{units} at {fields.values.index[row]}, which is impossible. Correct the variable's units or "
-                    "_FillValue attribute in the file, or leave it out with `variables`.",
-                    passed=False,
-                )
+        if found := read_notes(pipeline.part_path("digests", year))["impossible"]:
+            return Result(
+                f"{', '.join(pipeline.site.predictors)}: {found}, which is impossible. Correct the variable's units "
+                "or _FillValue attribute in the file, or leave it out with `variables`.",
+                passed=False,
+            )
     return Result("Every recognised field is within its physical range.")
 
 

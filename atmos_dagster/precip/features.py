@@ -1,12 +1,14 @@
-"""The feature table: DuckDB joins each analysis to the windows that it forecasts."""
+"""The feature table: DuckDB joins each analysis to the windows that it forecasts.
 
-import glob
+Only the labels are stored, with a hash of each analysis. The fields stay in their yearly files.
+"""
+
 from pathlib import Path
 from typing import Any
 
 import duckdb
+import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from atmos_dagster.errors import InputError
 from atmos_dagster.pipeline import Result
@@ -28,9 +30,7 @@ labels AS (
     LEFT JOIN by_issue USING (issued)
     ASOF LEFT JOIN windows ON needed.issued >= windows."end"
 )
-SELECT labels.*, fields.* EXCLUDE ("time")
-FROM read_parquet($files, union_by_name = true) AS fields
-JOIN labels ON labels.issued = fields."time"
+FROM labels JOIN analyses USING (issued) ORDER BY issued
 """
 PIVOT = """
 any_value(amount_mm) FILTER (lead_hours = {lead}) AS observed_mm_{lead}h,
@@ -57,13 +57,6 @@ def _catalogue(pipeline: SitePipeline, notes: list[dict[str, Any]]) -> pd.DataFr
     return catalogue.reset_index(drop=True)
 
 
-def _day_hashes(table: pa.Table, observed: list[str]) -> pd.Series:
-    """One for each day with cases, by which a sensor counts what is new or revised."""
-    rows = table.to_pandas(split_blocks=True)
-    hashes = row_hashes(rows)[rows[observed].notna().any(axis=1)]
-    return hashes.groupby(rows["issued"].dt.normalize()).sum()
-
-
 def build(pipeline: SitePipeline) -> Result:
     survey = pipeline.survey
     windows = timing.sum_to_windows(read_truth(pipeline), survey.window_hours, pipeline.site)
@@ -72,26 +65,20 @@ def build(pipeline: SitePipeline) -> Result:
         windows.assign(lead_hours=lead, issued=analyses.issue_times(windows["end"], lead, survey.window_hours))
         for lead in survey.lead_hours
     ).dropna()
-    files = [pipeline.part_path("fields", year) for year in pipeline.years]
-    notes = [read_notes(file) for file in files]
+    digests = [pipeline.part_path("digests", year) for year in pipeline.years]
+    notes = [read_notes(file) for file in digests]
     catalogue = _catalogue(pipeline, notes)
     with duckdb.connect() as connection:
         connection.register("windows", windows)
         connection.register("targets", targets)
-        table = (
-            connection.sql(
-                JOIN.format(pivot=",".join(PIVOT.format(lead=lead) for lead in survey.lead_hours)),
-                params={
-                    "files": [glob.escape(str(file)) for file in files],
-                    "offset_hours": survey.offset_hours,
-                    "recent_hours": survey.window_hours + 3,
-                },
-            )
-            .to_arrow_table()
-            .sort_by("issued")
-        )
+        connection.register("analyses", pd.concat(map(read_table, digests)))
+        table = connection.sql(
+            JOIN.format(pivot=",".join(PIVOT.format(lead=lead) for lead in survey.lead_hours)),
+            params={"offset_hours": survey.offset_hours, "recent_hours": survey.window_hours + 3},
+        ).df()  # fmt: skip
     observed = [f"observed_mm_{lead}h" for lead in survey.lead_hours]
-    labelled = table.select(["issued", *observed]).to_pandas().set_index("issued").dropna(how="all")
+    cases = table[["issued", *observed, "fields_hash"]].dropna(subset=observed, how="all")
+    labelled = cases.set_index("issued")
     if labelled.empty:
         raise InputError(
             f"{pipeline.where}: no analysis has a known amount at any lead. Give inputs that overlap in time."
@@ -101,9 +88,8 @@ def build(pipeline: SitePipeline) -> Result:
     written = [
         write_table(pipeline.features_path, table, simulated=simulated),
         write_table(pipeline.folder / "columns.parquet", catalogue),
-        write_hashes(
-            pipeline.cases_path, _day_hashes(table.select(["issued", *observed, *catalogue["column"]]), observed)
-        ),
+        # One for each day with cases, by which a sensor counts what is new or revised.
+        write_hashes(pipeline.cases_path, row_hashes(cases).groupby(cases["issued"].dt.normalize()).sum()),
     ]
     monthly = labelled.iloc[:, 0].groupby(labelled.index.month).mean().dropna()
     return Result(
@@ -127,7 +113,13 @@ def build(pipeline: SitePipeline) -> Result:
 
 def read_fields(pipeline: SitePipeline) -> Fields:
     catalogue = read_table(pipeline.folder / "columns.parquet")
-    values = read_table(pipeline.features_path, ["issued", *catalogue["column"]]).set_index("issued")
+    issued = pd.DatetimeIndex(read_table(pipeline.features_path, ["issued"])["issued"])
+    matrix = np.empty((len(issued), len(catalogue)), np.float32)
+    for year in pipeline.years:
+        own = Fields.load(pipeline.part_path("fields", year)).values.reindex(columns=catalogue["column"])
+        rows = issued.get_indexer(own.index)
+        matrix[rows[rows >= 0]] = own.to_numpy(np.float32)[rows >= 0]
+    values = pd.DataFrame(matrix, issued, catalogue["column"].to_list(), copy=False)
     return Fields(values, catalogue, read_notes(pipeline.features_path)["simulated"])
 
 

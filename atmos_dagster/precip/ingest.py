@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from atmos_dagster.config import Site
@@ -14,6 +15,7 @@ from atmos_dagster.precip.timing import HOUR
 from atmos_dagster.sources import netcdf, psl
 from atmos_dagster.sources.fields import Fields, merge
 from atmos_dagster.sources.gauge import Gauge, read_gauge
+from atmos_dagster.sources.quantities import recognise
 from atmos_dagster.tables import read_table, write_table
 
 
@@ -64,6 +66,28 @@ def own_fields(pipeline: SitePipeline, year: int) -> Fields:
     return replace(found, values=found.values[is_analysis].dropna(how="all"))
 
 
+def _impossible_value(found: Fields) -> str | None:
+    values = found.values.to_numpy()
+    for (name, units), columns in found.catalogue.groupby(["field", "units"]).indices.items():
+        if quantity := recognise(name, units):
+            part = values[:, columns]
+            if quantity.impossible(np.array([np.fmin.reduce(part, None), np.fmax.reduce(part, None)])).any():
+                row, column = np.argwhere(quantity.impossible(part))[0]
+                where = found.values.columns[columns[column]]
+                return f"{where} is {part[row, column]:g} {units} at {found.values.index[row]}"
+    return None
+
+
+def _write_digest(path: Path, found: Fields) -> Path:
+    """What the checks and the join need of a year, so that they need not read its thousands of columns."""
+    # An analysis's hash is the sum of its values' bits, each times an odd number that its column's name gives.
+    factors = pd.util.hash_array(found.values.columns.to_numpy(object)) | 1
+    hashes = np.einsum("ij,j", found.values.to_numpy(np.float32).view(np.uint32), factors)
+    notes = {"catalogue": found.catalogue.to_dict("list"), "simulated": found.simulated}
+    table = pd.DataFrame({"issued": found.values.index, "fields_hash": hashes})
+    return write_table(path, table, impossible=_impossible_value(found) if len(table) else None, **notes)
+
+
 def fields(pipeline: SitePipeline, year: int) -> Result:
     """The year's own fields and, after their end, the GFS analyses that forecasts have stored."""
     found = own = own_fields(pipeline, year) if year in pipeline.survey.years else Fields.empty()
@@ -72,7 +96,8 @@ def fields(pipeline: SitePipeline, year: int) -> Result:
         later = {name: replace(each, values=each.values[each.values.index > end]) for name, each in stored.items()}
         found = merge({"the predictors": own} | later)
     values, path = found.values, found.save(pipeline.part_path("fields", year))
+    digest = _write_digest(pipeline.part_path("digests", year), found)
     metadata = {"rows": len(values), "columns": values.shape[1], "simulated": found.simulated, **period(values.index)}
     metadata |= {"own_until": str(own.values.index.max())} if len(own.values) else {}
     chart = {"y_label": "Analyses a year", "x": [year], "lines": {"fields": [len(values)]}}
-    return Result(f"{len(values)} analyses", [path], metadata, chart)
+    return Result(f"{len(values)} analyses", [path, digest], metadata, chart)

@@ -74,6 +74,7 @@ class SitePipeline(Pipeline):
         super().__init__(
             project, name, [*data_steps(self), *model_steps(self), *operational_steps(self, project.operations)]
         )
+        self.features_path = self.folder / "labels.parquet"
         self.inputs_path, self.operational_folder = self.folder / "inputs.parquet", self.folder / "operational"
 
     @cached_property

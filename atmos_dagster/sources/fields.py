@@ -7,9 +7,11 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from atmos_dagster.errors import InputError
-from atmos_dagster.tables import read_notes, read_table, write_table
+from atmos_dagster.tables import notes_of, write_table
 
 EARTH_RADIUS_KM = 6371.0
 MAX_COLUMNS = 20_000
@@ -52,13 +54,23 @@ class Fields:
     simulated: bool = False
 
     def save(self, path: Path) -> Path:
-        table = pd.concat([pd.DataFrame({"time": self.values.index}), self.values.reset_index(drop=True)], axis=1)
+        columns = np.ascontiguousarray(self.values.to_numpy(np.float32).T)
+        arrays = [pa.array(self.values.index), *(pa.array(each, from_pandas=True) for each in columns)]
+        table = pa.Table.from_arrays(arrays, ["time", *self.values.columns])
         return write_table(path, table, catalogue=self.catalogue.to_dict("list"), simulated=self.simulated)
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        notes = read_notes(path)
-        return cls(read_table(path).set_index("time"), pd.DataFrame(notes["catalogue"]), notes["simulated"])
+        """By way of one matrix, which is several times quicker than a pandas column for each."""
+        with pq.ParquetFile(path) as file:
+            table = file.read()
+        notes, wide = notes_of(table.schema), table.drop_columns("time")
+        values = np.empty((wide.num_columns, len(table)), np.float32)
+        for own, column in zip(values, wide.columns, strict=True):
+            own[:] = column.to_numpy()
+        times = pd.DatetimeIndex(table["time"].to_numpy(), name="time")
+        frame = pd.DataFrame(values.T, times, wide.column_names, copy=False)
+        return cls(frame, pd.DataFrame(notes["catalogue"]), notes["simulated"])
 
     @classmethod
     def empty(cls) -> Self:
@@ -68,7 +80,8 @@ class Fields:
 def merge_catalogues(catalogues: dict[str, pd.DataFrame]) -> pd.DataFrame:
     """Every column once. The keys name where each catalogue came from, for messages."""
     every = pd.concat([each.assign(origin=origin) for origin, each in catalogues.items() if len(each)])
-    variants = every.assign(spelling=every["units"].map(unit_spelling)).drop_duplicates(["field", "spelling"])
+    variants = every.drop_duplicates(["field", "units"])
+    variants = variants.assign(spelling=variants["units"].map(unit_spelling)).drop_duplicates(["field", "spelling"])
     for field, rows in variants[variants.duplicated("field", keep=False)].groupby("field"):
         first, second = rows.iloc[0], rows.iloc[1]
         raise InputError(
@@ -92,9 +105,10 @@ def merge(parts: dict[str, Fields]) -> Fields:
     catalogue = merge_catalogues({origin: part.catalogue for origin, part in parts.items()})
     columns = pd.Index(catalogue["column"].to_list())
     times = pd.DatetimeIndex(np.unique(np.concatenate([part.values.index for part in parts.values()])), name="time")
-    values = np.full((len(times), len(columns)), np.nan, np.float32)
+    values = np.full((len(times), len(columns)), np.nan, np.float32, order="F")
     for origin, part in parts.items():
-        cells = np.ix_(times.get_indexer(part.values.index), columns.get_indexer(part.values.columns))
+        rows, own = times.get_indexer(part.values.index), columns.get_indexer(part.values.columns)
+        cells = (slice(None), own) if times.equals(part.values.index) else np.ix_(rows, own)
         earlier, new = values[cells], part.values.to_numpy()
         if not np.isnan(earlier).all():
             # Two packings of the same data differ a little.

@@ -36,8 +36,9 @@ def open_netcdf(path: Path) -> Iterator[xr.Dataset]:
         warnings.simplefilter("ignore", xr.SerializationWarning)  # PSL's packed files have two fill values
         try:
             with xr.open_dataset(
-                path, engine="netcdf4", decode_times=False, decode_timedelta=False, cache=False
-            ) as dataset:
+                path, engine="netcdf4", decode_times=False, decode_timedelta=False, cache=False,
+                create_default_indexes=False,
+            ) as dataset:  # fmt: skip
                 _require_whole(dataset, path)
                 yield dataset
         except (OSError, RuntimeError) as error:
