@@ -4,8 +4,11 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from atmos_dagster.simulate.gfs import SimulatedGfs
 from atmos_dagster.simulate.server import loopback_archive
 from benchmarks import inputs
 
@@ -40,6 +43,16 @@ def rain_project(share: float) -> None:
         _measure(what, folder, *command)
 
 
+@contextmanager
+def _steady_gfs(folder: Path) -> Iterator[None]:
+    """One server for several commands, as the cache is kept by address."""
+    text = (folder / "atmos.toml").read_text()
+    with SimulatedGfs() as server:
+        (folder / "atmos.toml").write_text(text.replace('"simulated"', f'"{server.url}"'))
+        yield
+    (folder / "atmos.toml").write_text(text)
+
+
 def latency(share: float) -> None:
     """The best of five. The forecast is deleted each time, so that it is issued anew from the cached GFS records."""
     if not (folder := _rain_folder(share)).exists():
@@ -56,7 +69,8 @@ def latency(share: float) -> None:
 
     usual = best(sys.executable, "-c", "import dagster")
     for arguments in (["--help"], ["run"], ["forecast", "--at", DAY]):
-        seconds = best(*ATMOS, *arguments)
+        with _steady_gfs(folder):
+            seconds = best(*ATMOS, *arguments)
         print(
             f"| atmos {arguments[0]}, {share:g} of the paper's size (simulated) | {seconds:.2f} s | "
             f"import dagster {usual:.2f} s | {seconds / usual:.1f}x as long |",

@@ -41,7 +41,7 @@ def neighbourhood(t11: np.ndarray, t12: np.ndarray, lines: np.ndarray, pixels: n
     pairs = np.stack([b, a], axis=-1).view(np.uint64)[..., 0]
     for end, combine, neutral in (("warmest", np.maximum, 0), ("coldest", np.minimum, 2**64 - 1)):
         extreme = _over_window(combine, np.where(good, pairs, np.uint64(neutral))).ravel()[own]
-        for name, values in zip(("t12", "t11"), extreme.view(np.float32).reshape(-1, 2).T, strict=True):
+        for name, values in zip(("t11", "t12"), extreme.view(np.float32).reshape(-1, 2).T[::-1], strict=True):
             found[f"{end}_{name}"] = np.where(is_known, values, np.float32("nan"))
     return found
 

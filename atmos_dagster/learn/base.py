@@ -1,6 +1,5 @@
 """What every learner shares: cross-fitting, missing targets, and storage as plain arrays."""
 
-from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -14,7 +13,6 @@ from atmos_dagster.files import atomic, read_json, write_json
 from atmos_dagster.learn.folds import Folds
 
 FORMAT_VERSION = 1
-ROWS_PER_CHUNK = 4096
 
 
 class Stored(BaseEstimator):
@@ -84,15 +82,6 @@ class Learner(Stored):
 
     def _predict(self, X: np.ndarray) -> np.ndarray:
         raise NotImplementedError
-
-
-def in_chunks(compiled: Callable[[np.ndarray], Any], X: np.ndarray) -> np.ndarray:
-    """Apply a compiled function to chunks padded to a power of two, which bounds both memory and recompiling."""
-    size = min(ROWS_PER_CHUNK, 1 << max(len(X) - 1, 1).bit_length())
-    chunks = (X[start : start + size] for start in range(0, max(len(X), 1), size))
-    return np.concatenate([np.asarray(compiled(np.pad(chunk, ((0, size - len(chunk)), (0, 0))))) for chunk in chunks])[
-        : len(X)
-    ]
 
 
 def occurrence_columns(Y: np.ndarray) -> np.ndarray:

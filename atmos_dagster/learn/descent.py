@@ -11,12 +11,12 @@ import numpy as np
 import optax
 
 from atmos_dagster.learn.folds import Folds
+from atmos_dagster.learn.layers import link
 from atmos_dagster.learn.networks import (
     Plan,
     Weights,
     forward,
     initial_weights,
-    link,
     mean_losses,
     spread,
     squared_norms,
@@ -106,7 +106,7 @@ def _validate(
     plan: Plan, weights: Weights, x: jax.Array, y: jax.Array, weight: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     outputs = forward(plan, weights, x)
-    return mean_losses(plan, outputs, y, weight), link(plan, outputs)
+    return mean_losses(plan, outputs, y, weight), link(plan.is_occurrence, outputs)
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=1)

@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
 from atmos_dagster.errors import InputError
-from atmos_dagster.learn import descent, networks
-from atmos_dagster.learn.base import Learner, in_chunks, occurrence_columns
+from atmos_dagster.learn import inference
+from atmos_dagster.learn.base import Learner, occurrence_columns
 from atmos_dagster.learn.folds import Folds
+from atmos_dagster.learn.layers import mean_of_folds
+
+if TYPE_CHECKING:
+    from atmos_dagster.learn.descent import Trained
 
 
 @dataclass(eq=False, repr=False)
@@ -41,14 +43,6 @@ class MLP(Learner):
     jitter: Sequence[float] = ()
     seed: int = 0
 
-    def _plan(self, structures: Sequence[Sequence[int]]) -> networks.Plan:
-        return networks.Plan(
-            tuple(tuple(structure) for structure in structures),
-            tuple(self.notes_["is_occurrence"]),
-            self.activation, self.loss, self.optimiser, self.learning_rate, self.weight_decay, self.dropout,
-            self.momentum, tuple(self.quantiles),
-        )  # fmt: skip
-
     def _row_chance(self, occurrence: np.ndarray) -> np.ndarray | None:
         if not (self.balanced and self.notes_["is_occurrence"][0]):
             return None
@@ -56,19 +50,27 @@ class MLP(Learner):
         return chance / np.sum(chance)
 
     def _fit(self, X: np.ndarray, Y: np.ndarray, folds: Folds) -> np.ndarray:
+        from atmos_dagster.learn import descent, networks  # a forecast need not load JAX
+
         is_occurrence = occurrence_columns(Y)
         self.notes_["is_occurrence"] = is_occurrence.tolist()
         centre = np.where(is_occurrence, 0, np.nanmean(Y, axis=0))
         scale = np.where(is_occurrence, 1, np.maximum(np.nanstd(Y, axis=0), 1e-6))
-        plan = self._plan(self.structures)
+        plan = networks.Plan(
+            tuple(map(tuple, self.structures)), tuple(is_occurrence.tolist()), self.activation, self.loss,
+            self.optimiser, self.learning_rate, self.weight_decay, self.dropout, self.momentum, tuple(self.quantiles),
+        )  # fmt: skip
         trained = descent.train(
             plan, X, (Y - centre) / scale, folds, row_chance=self._row_chance(Y[:, 0]), start=self.start,
             jitter=self.jitter, batch_size=self.batch_size, epochs=self.epochs, patience=self.patience, seed=self.seed,
         )  # fmt: skip
         self.candidates_ = trained.held_out * scale + centre
-        return self._keep(plan, trained, centre, scale)
+        chosen = self._choose(trained)
+        weights = {f"weights_{at}": each for at, each in enumerate(networks.select(plan, trained.weights, chosen))}
+        self.arrays_ = {"centre": centre, "scale": scale} | weights
+        return self.candidates_[chosen]
 
-    def _keep(self, plan: networks.Plan, trained: descent.Trained, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    def _choose(self, trained: "Trained") -> int:
         validation_loss = trained.validation_loss
         if not np.isfinite([trained.training_loss, validation_loss]).all():
             raise InputError(f"The MLP diverged at a learning rate of {self.learning_rate:g}. Lower `learning_rate`.")
@@ -77,25 +79,20 @@ class MLP(Learner):
             np.take_along_axis(each, best_epoch, 0)[0].mean(axis=1) for each in (trained.training_loss, validation_loss)
         ]
         chosen = int(losses[1].argmin())
-        self.notes_["structure"] = list(plan.structures[chosen])
+        self.notes_["structure"] = list(self.structures[chosen])
         self.notes_["search"] = [
             {"structure": list(structure), "training_loss": float(training), "validation_loss": float(validation)}
-            for structure, training, validation in zip(plan.structures, *losses, strict=True)
+            for structure, training, validation in zip(self.structures, *losses, strict=True)
         ]
         self.notes_["curves"] = {
             "training_loss": trained.training_loss[:, chosen].mean(axis=1).tolist(),
             "validation_loss": validation_loss[:, chosen].mean(axis=1).tolist(),
         }
-        leaves = jax.tree.leaves(networks.select(plan, trained.weights, chosen))
-        self.arrays_ = {"centre": centre, "scale": scale} | {f"weights_{at}": leaf for at, leaf in enumerate(leaves)}
-        return self.candidates_[chosen]
+        return chosen
 
     def _predict(self, X: np.ndarray) -> np.ndarray:
-        first, first_bias, *later = (
-            self.arrays_[f"weights_{at}"] for at in range(2 * len(self.notes_["structure"]) + 2)
-        )
-        weights = jax.device_put(networks.Weights(first, first_bias, [list(zip(later[::2], later[1::2], strict=True))]))
-        outputs = in_chunks(partial(networks.predict, self._plan([self.notes_["structure"]]), weights), X)
+        weights = [self.arrays_[f"weights_{at}"] for at in range(2 * len(self.notes_["structure"]) + 2)]
+        outputs = inference.apply(mean_of_folds, (self.activation, tuple(self.notes_["is_occurrence"])), weights, X)
         return outputs * self.arrays_["scale"] + self.arrays_["centre"]
 
     def learning_chart(self) -> dict[str, Any]:

@@ -6,7 +6,6 @@ one depth are padded to one shape and stacked, which leaves far less to compile.
 """
 
 from dataclasses import dataclass
-from functools import partial
 from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
@@ -15,7 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-ACTIVATIONS: dict[str, Any] = {"gelu": jax.nn.gelu, "relu": jax.nn.relu, "tanh": jnp.tanh, "sigmoid": jax.nn.sigmoid}
+from atmos_dagster.learn.layers import ACTIVATIONS, link
+
 WEIGHTS_WORTH_HALF_PRECISION = 2_000_000
 Layer = tuple[Any, Any]  # weights (structure, fold, in, out) and biases (structure, fold, 1, out)
 
@@ -127,13 +127,9 @@ def forward(
     return jnp.concatenate(outputs)
 
 
-def link(plan: Plan, outputs: jax.Array) -> jax.Array:
-    return jnp.where(np.array(plan.is_occurrence)[None, None, None], jax.nn.sigmoid(outputs), outputs)
-
-
 def mean_losses(plan: Plan, outputs: jax.Array, y: jax.Array, weight: jax.Array) -> jax.Array:
     """Each network's mean loss. `y` and `weight` broadcast to (fold, row, output)."""
-    loss = (link(plan, outputs) - y[None]) ** 2
+    loss = (link(plan.is_occurrence, outputs) - y[None]) ** 2
     if plan.quantiles:
         level, short = np.array(plan.quantiles, np.float32)[None, None, None], y[None] - outputs
         loss = jnp.maximum(level * short, (level - 1) * short)
@@ -143,21 +139,8 @@ def mean_losses(plan: Plan, outputs: jax.Array, y: jax.Array, weight: jax.Array)
     return (loss * weight[None]).sum((2, 3)) / jnp.maximum(weight.sum((1, 2)), 1e-6)[None]
 
 
-@partial(jax.jit, static_argnums=0)
-def predict(plan: Plan, weights: Weights, x: jax.Array) -> jax.Array:
-    """The mean over the folds of one structure. Fold by fold, the layers stay in the processor's cache."""
-
-    def member(fold: int) -> jax.Array:
-        hidden = x @ weights.first[:, fold] + weights.first_bias[fold]
-        for matrix, bias in weights.later[0]:
-            hidden = ACTIVATIONS[plan.activation](hidden) @ matrix[0, fold] + bias[0, fold]
-        return link(plan, hidden[None, None])[0, 0]
-
-    return sum(map(member, range(len(weights.first_bias))), jnp.zeros(())) / len(weights.first_bias)
-
-
-def select(plan: Plan, weights: Weights, chosen: int) -> Weights:
-    """The networks of one structure, without their padding."""
+def select(plan: Plan, weights: Weights, chosen: int) -> list[np.ndarray]:
+    """The matrices and biases of one structure's networks, without their padding."""
     first, bias, later = jax.device_get(weights)
     layers, at = [(layers, at) for layers in later for at in range(len(layers[0][0]))][chosen]
     sizes = pairwise([*plan.structures[chosen], len(plan.is_occurrence)])
@@ -167,4 +150,4 @@ def select(plan: Plan, weights: Weights, chosen: int) -> Weights:
     ]
     widths = [structure[0] for structure in plan.structures]
     nodes = slice(sum(widths[:chosen]), sum(widths[: chosen + 1]))
-    return Weights(first[..., nodes], bias[..., nodes], [own])
+    return [first[..., nodes], bias[..., nodes], *jax.tree.leaves(own)]

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
+from scipy.sparse import csr_array
 
-from atmos_dagster.learn import ridge
+from atmos_dagster.learn import inference, ridge
 from atmos_dagster.learn.base import Learner, squared_error
 from atmos_dagster.learn.folds import Folds
 
@@ -18,20 +17,24 @@ K_MEANS_ROUNDS = 8
 PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
 
 
-@jax.jit
-def squared_distances(x: jax.Array, centres: jax.Array) -> jax.Array:
-    products = jnp.matmul(x, centres.T, precision="highest")
-    return jnp.maximum((x**2).sum(1)[:, None] - 2 * products + (centres**2).sum(1)[None], 0)
+def _squared_distances(_: None, centres: Any, x: Any) -> Any:
+    # Einstein's sum takes the squares without a copy of the rows.
+    library = x.__array_namespace__()
+    squared = library.einsum("ri,ri->r", x, x)[:, None] - 2 * (x @ centres.T) + (centres**2).sum(1)[None]
+    return library.maximum(squared, 0)
 
 
-@jax.jit
-def _k_means(x: jax.Array, centres: jax.Array) -> jax.Array:
-    def move(_: int, centres: jax.Array) -> jax.Array:
-        nearest = squared_distances(x, centres).argmin(1)
-        members = jnp.bincount(nearest, length=len(centres))[:, None]
-        return jnp.where(members > 0, jax.ops.segment_sum(x, nearest, len(centres)) / jnp.maximum(members, 1), centres)
+def squared_distances(X: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    return inference.apply(_squared_distances, None, centres, X)
 
-    return jax.lax.fori_loop(0, K_MEANS_ROUNDS, move, centres)
+
+def _k_means(X: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    for _ in range(K_MEANS_ROUNDS):
+        nearest = squared_distances(X, centres).argmin(1)
+        members = csr_array((np.ones(len(X), np.float32), (nearest, np.arange(len(X)))), (len(centres), len(X)))
+        counts = members.sum(axis=1)[:, None]
+        centres = np.where(counts > 0, members @ X / np.maximum(counts, 1), centres)
+    return centres
 
 
 def choose_centres(X: np.ndarray, rule: str, count: int, seed: int) -> np.ndarray:
@@ -42,7 +45,7 @@ def choose_centres(X: np.ndarray, rule: str, count: int, seed: int) -> np.ndarra
     shuffled = random.permutation(len(X))
     if rule == "samples":
         return X[shuffled[:count]]
-    return np.asarray(_k_means(X[shuffled[: 20 * count]], X[shuffled[:count]]))
+    return _k_means(X[shuffled[: 20 * count]], X[shuffled[:count]])
 
 
 def widths(squared: np.ndarray, rule: str) -> np.ndarray:
@@ -83,12 +86,12 @@ class RBF(Learner):
         Bases share their distances, and so do sizes if the centres are drawn at random.
         """
         shapes = [(basis, rule) for basis in self.bases for rule in (self.widths if basis == "gaussian" else ["mean"])]
-        sizes, rows = sorted({min(size, len(X) // 2) for size in self.sizes}), jax.device_put(X)
+        sizes = sorted({min(size, len(X) // 2) for size in self.sizes})
 
         @lru_cache(1)
         def drawn(rule: str, count: int) -> tuple[np.ndarray, np.ndarray]:
             centres = choose_centres(X, rule, count, self.seed)
-            return centres, np.asarray(squared_distances(rows, centres))
+            return centres, squared_distances(X, centres)
 
         for centre_rule, size in itertools.product(self.centres, sizes):
             centres, squared = drawn(centre_rule, size if centre_rule == "k-means" else sizes[-1])
@@ -112,7 +115,7 @@ class RBF(Learner):
         return np.take_along_axis(self.candidates_, chosen[None, None], axis=0)[0]
 
     def _output(self, X: np.ndarray, at: int, network: dict[str, np.ndarray]) -> np.ndarray:
-        squared = np.asarray(squared_distances(X, network["centres"]))
+        squared = squared_distances(X, network["centres"])
         hidden = basis_values(self.notes_["search"][at]["basis"], squared, network["width"])
         return hidden @ network["weights"] + network["bias"]
 

@@ -1,13 +1,11 @@
 """Decision trees as plain arrays, so that nothing needs pickling and a damaged file cannot crash a prediction."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from atmos_dagster.learn.base import in_chunks
+from atmos_dagster.learn import inference
 
 
 class Tree(NamedTuple):
@@ -40,23 +38,26 @@ def as_arrays(trees: Sequence[Tree]) -> dict[str, np.ndarray]:
     }
 
 
-@jax.jit
-def _total(trees: dict[str, jax.Array], x: jax.Array) -> jax.Array:
-    row_starts, flat = jnp.arange(len(x)) * x.shape[1], x.ravel()
+def _total(_: None, trees: dict[str, Any], x: Any) -> Any:
+    row_starts, flat = np.arange(len(x), dtype=np.int32) * x.shape[1], x.ravel()
 
-    def descend(_: int, nodes: jax.Array) -> jax.Array:
+    def descend(_: int, nodes: Any) -> Any:
         return trees["children"][2 * nodes + (flat[row_starts + trees["feature"][nodes]] > trees["threshold"][nodes])]
 
-    def add(at: int, total: jax.Array) -> jax.Array:
-        return (
-            total
-            + trees["value"][jax.lax.fori_loop(0, trees["depths"][at], descend, jnp.full(len(x), trees["roots"][at]))]
-        )
+    if isinstance(x, np.ndarray):  # all trees at once, as each step costs a call
+        nodes = np.repeat(trees["roots"][:, None], len(x), axis=1)
+        for level in range(trees["depths"].max()):
+            nodes = descend(level, nodes)
+        return trees["value"][nodes].sum(axis=0)
+    from jax import lax
 
-    return jax.lax.fori_loop(0, len(trees["roots"]), add, jnp.zeros((len(x), trees["value"].shape[1])))
+    def add(at: int, total: Any) -> Any:  # tree by tree, which stays in the cache
+        leaves = lax.fori_loop(0, trees["depths"][at], descend, lax.full((len(x),), trees["roots"][at]))
+        return total + trees["value"][leaves]
+
+    return lax.fori_loop(0, len(trees["roots"]), add, np.zeros((len(x), trees["value"].shape[1]), np.float32))
 
 
 def total(arrays: dict[str, np.ndarray], X: np.ndarray) -> np.ndarray:
     """The sum of all the trees' leaves for each row."""
-    trees = jax.device_put(arrays)
-    return in_chunks(lambda chunk: _total(trees, chunk), X)
+    return inference.apply(_total, None, arrays, X)
