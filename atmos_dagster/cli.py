@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from atmos_dagster import clock
-from atmos_dagster.errors import InputError
+from atmos_dagster.errors import InputError, explain
 
 if TYPE_CHECKING:
     from atmos_dagster.config import Project
@@ -45,8 +45,8 @@ def _run(project: "Project", names: list[str] | None, refresh: bool = False) -> 
                 else:
                     terminal.out.print(f"{name}: up to date, nothing to do")
                 finished.append(pipeline)
-            except InputError as error:
-                terminal.err.print(f"Error in {name}: {error}", style="red")
+            except (InputError, OSError) as error:
+                terminal.err.print(f"Error in {name}: {explain(error)}", style="red")
     for pipeline in finished:
         terminal.print_scores(pipeline)
     if len(finished) < len(names):
@@ -105,6 +105,7 @@ def init(
     day_ends: Annotated[str | None, _option('When a daily value ends: 07:00, 24:00 or "09:00 next day".')] = None,
     timezone: Annotated[str | None, _option("Of the gauge's clock, such as America/New_York.")] = None,
     unit: Annotated[str | None, _option("Of the gauge, if its header has none: mm, cm, m, in or 0.1mm.")] = None,
+    sheet: Annotated[str | None, _option("Of a workbook with several tables.")] = None,
     time_column: Annotated[str | None, _option("The gauge table's column of times.")] = None,
     amount_column: Annotated[str | None, _option("The gauge table's column of amounts.")] = None,
     date_order: Annotated[str | None, _option("day-first or month-first.")] = None,
@@ -123,6 +124,7 @@ def init(
         )
     if matchups:
         given = {"matchups": matchups, "target": target, "predictors": predictors or None, "group": group}
+        given["sheet"] = sheet
         typer.echo(add_retrieval(folder, site or "cloud", given, _ask))
     elif site is None or lat is None or lon is None:
         raise InputError("Give --site, --lat and --lon for precipitation, or --matchups for a cloud retrieval.")
@@ -130,7 +132,7 @@ def init(
         place = {
             "latitude": lat, "longitude": lon, "predictors": predictors or None, "truth": gauge, "day_ends": day_ends,
             "timezone": timezone, "unit": unit, "time_column": time_column, "amount_column": amount_column,
-            "date_order": date_order,
+            "date_order": date_order, "sheet": sheet,
         }  # fmt: skip
         typer.echo(add_site(folder, site, place, _ask))
     typer.echo(f"Next, in {folder}: atmos run")
@@ -267,6 +269,19 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 3000) -> None:
 
 
 @app.command()
+def worker() -> None:
+    """Take training steps from the queue named under [cluster], until stopped."""
+    from atmos_dagster.config import FILE_NAME, load_project
+
+    if not (project := load_project()).cluster:
+        raise InputError(f"{project.folder / FILE_NAME} has no [cluster]. Add one, as docs/cluster.md shows.")
+    from atmos_dagster.assets.cluster import work
+
+    typer.echo("Waiting for steps. Stop with Ctrl-C.")
+    work(project.cluster)
+
+
+@app.command()
 def sql(query: str, max_rows: Annotated[int, typer.Option(min=1, help="The most rows to print.")] = 100) -> None:
     """Query the project's tables with DuckDB. `atmos sql "SHOW TABLES"` lists them."""
     import duckdb
@@ -297,7 +312,5 @@ def status(names: Names = None) -> None:
 def main() -> None:
     try:
         app()
-    except InputError as error:
-        sys.exit(f"Error: {error}")
-    except OSError as error:
-        sys.exit(f"Error: {error}. Check the path, its permissions and the free disk space, then run again.")
+    except (InputError, OSError) as error:
+        sys.exit(f"Error: {explain(error)}")

@@ -1,5 +1,24 @@
-"""The error that users are meant to see."""
+"""The errors that users are meant to see."""
+
+from pathlib import Path
 
 
 class InputError(Exception):
     """A problem that the user can fix. The message names the file, the cause and the remedy."""
+
+
+class DamagedError(InputError):
+    """A file that the project stored is no longer as it was written."""
+
+    def __init__(self, path: Path | str) -> None:
+        super().__init__(f"{path} is damaged, or is not the file that atmos wrote. Delete it, and run `atmos run`.")
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, InputError):
+        return str(error)
+    if isinstance(error, OSError):
+        return f"{error}. Check the path, its permissions and the free disk space, then run again."
+    if isinstance(error, MemoryError):
+        return "The memory ran out. Give the machine more, or the site fewer data."
+    return f"{error!r}. This may be a fault in atmos; the run's page in `atmos ui` has the traceback."

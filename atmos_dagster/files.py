@@ -1,13 +1,19 @@
-"""Atomic writes and fingerprints."""
+"""Atomic writes, locks and fingerprints."""
 
+import fcntl
 import hashlib
 import json
+import time
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
+
+from atmos_dagster.errors import DamagedError
+
+ABANDONED_AFTER_SECONDS = 3600
 
 
 @contextmanager
@@ -22,6 +28,23 @@ def atomic(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
+def remove_abandoned(folder: Path) -> None:
+    """The temporary files of writers that were killed."""
+    for path in folder.rglob(".*.part"):
+        with suppress(FileNotFoundError):
+            if time.time() - path.stat().st_mtime > ABANDONED_AFTER_SECONDS:
+                path.unlink()
+
+
+@contextmanager
+def locked(path: Path, shared: bool = False) -> Iterator[None]:
+    """Wait for a lock that readers can share. The system frees it if the process dies."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a+") as file:
+        fcntl.flock(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+        yield
+
+
 def write_text(path: Path, text: str) -> Path:
     with atomic(path) as temporary:
         temporary.write_text(text, encoding="utf-8")
@@ -33,7 +56,10 @@ def write_json(path: Path, value: Any) -> Path:
 
 
 def read_json(path: Path) -> Any:
-    return json.loads(path.read_bytes())
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError:
+        raise DamagedError(path) from None
 
 
 def fingerprint(*values: Any) -> str:
@@ -53,6 +79,23 @@ def change_mark(path: Path) -> list[int]:
     """Differs after any write, without reading a file that may hold gigabytes."""
     stat = path.stat()
     return [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+
+
+def _seal_path(path: Path) -> Path:
+    return path.with_name(f".{path.name}.seal")
+
+
+def seal(path: Path) -> None:
+    """Record a download's content, for `is_intact`."""
+    write_json(_seal_path(path), [change_mark(path), content_hash(path)])
+
+
+def is_intact(path: Path) -> bool:
+    """Whether a file is there as it was sealed. It is read only if it has been touched since."""
+    with suppress(FileNotFoundError, DamagedError):
+        mark, content = read_json(_seal_path(path))
+        return mark == change_mark(path) or content == content_hash(path)
+    return False
 
 
 @cache

@@ -1,6 +1,7 @@
 """The project's own Dagster instance, and the web UI on it."""
 
 import fcntl
+import json
 import os
 import signal
 import socket
@@ -10,7 +11,7 @@ from typing import NoReturn
 
 from atmos_dagster.config import Project
 from atmos_dagster.errors import InputError
-from atmos_dagster.files import write_text
+from atmos_dagster.files import fingerprint, write_text
 
 LOOPBACK = "127.0.0.1"
 SETTINGS = """\
@@ -33,10 +34,14 @@ concurrency:
 
 
 def dagster_home(project: Project) -> Path:
-    """The instance's folder. Its `dagster.yaml` is written once, and is then the user's to edit."""
-    path = project.state_folder / "dagster" / "dagster.yaml"
-    if not path.exists():
-        write_text(path, SETTINGS)
+    """The instance's folder, one for each database. Its `dagster.yaml` is written once, and is then the user's."""
+    name, text = "dagster", SETTINGS
+    if project.cluster:
+        url = project.cluster.database.replace("postgresql", "postgresql+psycopg2", 1)
+        name = f"dagster-{fingerprint(url)[:6]}"
+        text += f"storage:\n  postgres:\n    postgres_url: {json.dumps(url)}\n"
+    if not (path := project.state_folder / name / "dagster.yaml").exists():
+        write_text(path, text)
     return path.parent
 
 

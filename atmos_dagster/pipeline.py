@@ -8,17 +8,15 @@ import glob
 import logging
 import pkgutil
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
-from filelock import FileLock
-
-from atmos_dagster.config import FILE_NAME, Project
-from atmos_dagster.errors import InputError
-from atmos_dagster.files import code_version, content_hash, fingerprint, read_json, write_json
+from atmos_dagster.config import FILE_NAME, Project, folder_name
+from atmos_dagster.errors import DamagedError, InputError, explain
+from atmos_dagster.files import code_version, content_hash, fingerprint, locked, read_json, write_json
 from atmos_dagster.registry import CASES_FILE, Decision, Registry
 
 log = logging.getLogger(__name__)
@@ -70,13 +68,14 @@ class Pipeline:
     case_noun: ClassVar[str]
 
     def __init__(self, project: Project, name: str, steps: list[Step]) -> None:
-        self.project, self.name, self.folder = project, name, project.state_folder / self.product / name
+        self.project, self.name, self.folder_name = project, name, folder_name(name)
+        self.folder = project.state_folder / self.product / self.folder_name
         self.where = f"{project.folder / FILE_NAME} [{self.product}.{name}]"
         self.features_path, self.models_folder = self.folder / "features.parquet", self.folder / "models"
         self.steps = {step.name: step for step in steps}
-        self.report_folder = project.folder / "reports" / name
+        self.report_folder = project.folder / "reports" / self.folder_name
         self.cache, self.cases_path = project.state_folder / "cache", self.folder / CASES_FILE
-        self.registry = Registry(project.state_folder / "registry" / self.product / name)
+        self.registry = Registry(project.state_folder / "registry" / self.product / self.folder_name)
 
     @property
     def parts(self) -> Sequence[Part]:
@@ -130,9 +129,16 @@ class Pipeline:
                 tables[name] = [path for part in self.parts if (path := self.part_path(name, part)).exists()]
         return {name: files for name, files in tables.items() if files}
 
-    def lock(self) -> FileLock:
-        """Held while a step runs. The system frees it if the process dies."""
-        return FileLock(self.folder / "step.lock", is_singleton=True)
+    @contextmanager
+    def lock(self, name: str, shared: bool = False) -> Iterator[None]:
+        """Keep others from writing what a step reads, or from using what it writes. Unrelated steps go on.
+
+        Locks are taken in the steps' order, so no two holders wait for each other.
+        """
+        with ExitStack() as held:
+            for each in filter({name, *self.ancestors(name)}.__contains__, self.steps):
+                held.enter_context(locked(self.folder / "locks" / each, shared or each != name))
+            yield
 
     def register(
         self, files: Mapping[str, Path], about: dict[str, Any], decision: Decision, scores: dict[str, float]
@@ -159,12 +165,11 @@ class Pipeline:
 
     def stamp(self, name: str, part: Part | None = None) -> Stamp | None:
         """The step's last result, out of date or not, if its files are still there."""
-        path = self._stamp_path(name, part)
-        if not path.exists():
-            return None
-        stamp = Stamp(**read_json(path))
-        files = {self.project.folder / file: size for file, size in stamp.file_bytes.items()}
-        return stamp if all(file.exists() and file.stat().st_size == size for file, size in files.items()) else None
+        with suppress(FileNotFoundError, DamagedError):
+            stamp = Stamp(**read_json(self._stamp_path(name, part)))
+            if all((self.project.folder / file).stat().st_size == size for file, size in stamp.file_bytes.items()):
+                return stamp
+        return None
 
     def _fingerprint(self, step: Step, part: Part | None, upstream: list[Stamp]) -> str:
         settings = step.settings() if part is None else step.settings(part)
@@ -235,7 +240,7 @@ class Pipeline:
         """Bring one step up to date, for the given parts or all, and return its stamps."""
         step, started, failure = self.steps[name], time.monotonic(), self.folder / "failures" / f"{name}.json"
         log.info("%s: %s started", self.name, name, extra={"under_way": True})
-        with self.lock():
+        with self.lock(name):
             upstream = self._upstream(step)
             stamps, redone = [], 0
             for part in parts or self._parts(name):
@@ -244,7 +249,7 @@ class Pipeline:
                     try:
                         stamp, redone = self._compute(step, part, wanted), redone + 1
                     except Exception as error:
-                        write_json(failure, {"message": str(error) or repr(error)})
+                        write_json(failure, {"message": explain(error)})
                         raise
                 stamps.append(stamp)
             failure.unlink(missing_ok=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from atmos_dagster import clock
-from atmos_dagster.errors import InputError
+from atmos_dagster.errors import DamagedError, InputError
 from atmos_dagster.files import content_hash, fingerprint, read_json, write_json
 
 FORMAT_VERSION = 1
@@ -37,6 +37,14 @@ class Version:
     reason: str
     about: dict[str, Any]  # what its product needs in order to use it
 
+    def checked_folder(self) -> Path:
+        """Its folder, once its files are known to be those that were registered."""
+        files = (path for path in self.folder.rglob("[!.]*") if path.is_file() and path.name != "version.json")
+        hashes = {path.relative_to(self.folder).as_posix(): content_hash(path) for path in files}
+        if fingerprint(hashes, self.about) != self.content:
+            raise DamagedError(self.folder)
+        return self.folder
+
     def __str__(self) -> str:
         return f"version {self.number} {'promoted' if self.promoted else 'not promoted'}: {self.reason}"
 
@@ -58,9 +66,12 @@ class Registry:
         found = []
         for path in self.folder.glob("v*/version.json"):
             saved = read_json(path)
-            if saved.pop("format_version") > FORMAT_VERSION:
-                raise InputError(f"{path} was written by a newer atmos-dagster. Upgrade to read it.")
-            found.append(Version(path.parent, **saved))
+            try:
+                if saved.pop("format_version") > FORMAT_VERSION:
+                    raise InputError(f"{path} was written by a newer atmos-dagster. Upgrade to read it.")
+                found.append(Version(path.parent, **saved))
+            except (AttributeError, KeyError, TypeError):
+                raise DamagedError(path.parent) from None
         return sorted(found, key=lambda version: version.number)
 
     def champion(self) -> Version | None:
@@ -114,4 +125,5 @@ class Registry:
         lineage = [each for each in versions if champion and each.promoted and each.number < champion.number]
         for version in versions[:-keep]:
             if version != champion and version not in lineage[-1:]:
+                shutil.rmtree(self.folder / ".staging", ignore_errors=True)
                 shutil.rmtree(version.folder.rename(self.folder / ".staging"))

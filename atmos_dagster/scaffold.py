@@ -128,7 +128,8 @@ def add_retrieval(folder: Path, name: str, given: dict[str, Any], ask: Ask) -> s
 
     if (first := next(iter(pipeline().sources.values()))).exists():
         if first.suffix.lower() in set(columns.SUFFIXES) - {".npz"}:
-            choices = f"{first} has the columns {', '.join(columns.read_columns(first).columns[:60])}."
+            names = columns.read_columns(first, settings.get("sheet")).columns
+            choices = f"{first} has the columns {', '.join(names[:60])}."
             for key in (key for key in TABLE_QUESTIONS if key not in settings):
                 settings[key] = ask(
                     OpenSettingError(f"{choices} A table needs `{key}`.", key, f"{choices}\n{TABLE_QUESTIONS[key]}")

@@ -1,6 +1,8 @@
 """Parquet files that carry notes, such as what their columns mean, in their metadata."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from atmos_dagster.errors import DamagedError
 from atmos_dagster.files import atomic
 
 NOTES_KEY = b"atmos"
@@ -22,12 +25,22 @@ def write_table(path: Path, table: pd.DataFrame | pa.Table, **notes: Any) -> Pat
     with atomic(path) as temporary:
         # Dictionaries, statistics and compression cost more than they save on thousands of float columns.
         compression = "none" if arrow.num_columns > MANY_COLUMNS else "snappy"
-        pq.write_table(arrow, temporary, use_dictionary=text_columns, write_statistics=False, compression=compression)
+        options = {"use_dictionary": text_columns, "write_statistics": False, "compression": compression}
+        pq.write_table(arrow, temporary, write_page_checksum=True, **options)
     return path
 
 
+@contextmanager
+def open_table(path: Path) -> Iterator[pq.ParquetFile]:
+    try:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+            yield file
+    except (pa.ArrowInvalid, OSError) as error:
+        raise error if getattr(error, "errno", None) else DamagedError(path) from None
+
+
 def read_table(path: Path, columns: list[str] | None = None) -> pd.DataFrame:
-    with pq.ParquetFile(path) as file:
+    with open_table(path) as file:
         return file.read(columns).to_pandas()
 
 
@@ -46,4 +59,5 @@ def notes_of(schema: pa.Schema) -> dict[str, Any]:
 
 
 def read_notes(path: Path) -> dict[str, Any]:
-    return notes_of(pq.read_schema(path))
+    with open_table(path) as file:
+        return notes_of(file.schema_arrow)

@@ -36,12 +36,11 @@ def connect(project: Project, query: str = "") -> duckdb.DuckDBPyConnection:
     connection.execute("SET TimeZone = 'UTC'")
     for view in named or tables:
         connection.read_parquet([glob.escape(str(file)) for file in tables[view]], union_by_name=True).create_view(view)
-    # Site names hold only letters, digits, _ and -, so they are safe in SQL.
     for site in (site for site in sites if not named or f"{site}_features" in text):
         connection.execute(FEATURES.format(site=site))
     for kind in ACROSS_SITES:
         views = {name: view for name in project.names if (view := f"{identifier(name)}_{kind}") in (named or tables)}
         if views:
-            parts = (f"SELECT '{name}' AS site, * FROM {view}" for name, view in views.items())
+            parts = (f"SELECT {duckdb.ConstantExpression(name)} AS site, * FROM {view}" for name, view in views.items())
             connection.execute(f"CREATE VIEW {kind} AS {' UNION ALL BY NAME '.join(parts)}")
     return connection

@@ -1,5 +1,6 @@
 """Whole commands on simulated inputs, with their peak memory. `atmos run` prints each asset's time. Needs a Unix."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -80,16 +81,19 @@ def latency(share: float) -> None:
 
 def cloud_project(share: float) -> None:
     folder = inputs.new_project(f"cloud-{share:g}", {"cloud.avhrr": {"matchups": inputs.matchups(share)}})
-    what, files = f"Cloud top, {share:g} of the paper's size", inputs.orbit(min(share, 1))
+    what, files = f"Cloud top, {share:g} of the paper's size", inputs.orbit(share)
     _measure(what, folder, "run")
     _measure(what, folder, "retrieve", "avhrr", files / "orbit.nc", "--nwp", files / "nwp.nc", "-o", "out")
 
 
 def ten_times() -> None:
-    """1,296 grid points in place of 130, and 5.8 million cloudy matchups. It needs 35 GB of disk."""
+    """1,296 grid points in place of 130, and each matchup file ten times. It needs 20 GB of disk."""
     folder = inputs.new_project("rain-10", {"precip.hanover": inputs.reanalysis_site(1, box=(36, 36))})
     _measure("Precipitation, 10 times the grid points", folder, "run")
-    cloud_project(10)
+    folder = inputs.new_project("cloud-10", {"cloud.avhrr": {"matchups": "*.h5"}})
+    for copy, file in itertools.product(range(10), inputs.matchups(1).glob("*.h5")):
+        (folder / f"{copy}_{file.name}").symlink_to(file)
+    _measure("Cloud top, 10 times the matchups", folder, "run")
 
 
 def twenty_sites() -> None:

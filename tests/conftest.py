@@ -16,6 +16,9 @@ from atmos_dagster.simulate.gfs import SimulatedGfs
 # Dagster resets logging, upon which the handler that optax brings would close pytest's captured stream.
 absl.logging.get_absl_handler().python_handler.stream = sys.__stderr__
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
+# Many tests train networks of one shape, and compiling takes longer than their training.
+os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(__file__).parents[1] / "build" / "jax-cache")
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 hypothesis.settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 

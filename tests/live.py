@@ -74,7 +74,8 @@ class Daemon:
     """Evaluates schedules and sensors and runs what they ask for, in this process and with no cursor."""
 
     def __init__(self, folder):
-        self.definitions, self.instance = build_defs(load_project(folder)), open_instance(load_project(folder))
+        self.definitions, self._opened = build_defs(load_project(folder)), open_instance(load_project(folder))
+        self.instance = self._opened.__enter__()
         self.repository, self.skipped = self.definitions.get_repository_def(), None
 
     def tick(self, name):

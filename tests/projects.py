@@ -7,7 +7,9 @@ import pandas as pd
 import xarray as xr
 
 from atmos_dagster.config import load_project
+from atmos_dagster.errors import InputError
 from atmos_dagster.launch import open_instance
+from atmos_dagster.products import pipeline_of
 
 
 def services_table(url):
@@ -95,3 +97,15 @@ def redone(outcome):
 
 def instance(folder):
     return open_instance(load_project(folder))
+
+
+def first_block(folder, name="town", until="enough_cases"):
+    """The message of the first check or error that stops a site before its models, or nothing."""
+    pipeline = pipeline_of(load_project(folder), name)
+    try:
+        for step in (each for each in pipeline.steps if each in {until, *pipeline.ancestors(until)}):
+            if not (stamp := pipeline.run(step)[0]).passed:
+                return stamp.summary
+    except InputError as error:
+        return str(error)
+    return ""

@@ -14,16 +14,18 @@ import pytest
 import satpy
 import xarray as xr
 from live import Daemon
-from projects import CLOSED, metrics, predictions, redone, write_cloud_settings
+from projects import CLOSED, first_block, metrics, predictions, redone, write_cloud_settings
 
 from atmos_dagster.cloud.product import Flag
 from atmos_dagster.config import load_project
+from atmos_dagster.products import pipeline_of
 from atmos_dagster.simulate import cloud_files, sky
 from atmos_dagster.simulate.server import loopback_archive
 
 NOON = pd.Timestamp("2009-06-01 12:00")
 SCENE = sky.observe(NOON, 700, 61, seed=3, latitude=10)
 SWATHS = {"matchups": "matchups/*.h5", "nwp": "nwp*.nc", "retrieve": "swaths/*.nc"}
+pytestmark = pytest.mark.xdist_group("cloud_run")  # so that one process trains the shared project
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +93,11 @@ def test_a_new_file_adds_only_its_own_work(atmos, copied):
     outcome = atmos(copied, "run")
     assert redone(outcome) == {"retrievals"} and outcome.text.count("pixels are cloudy") == 1
     cloud_files.write_atrain(copied / "matchups" / "new_avhrr_match.h5", sky.observe(NOON, 300, 5, seed=77))
-    assert "1 of 11 files" in atmos(copied, "run").text
+    (copied / "matchups" / "bad_avhrr_match.h5").write_bytes(b"half")
+    outcome = atmos(copied, "run")
+    assert outcome.code == 0 and "2 of 12 files" in outcome.text and metrics(copied, "tops")["data"]["files"] == 11
+    for text in (outcome.text, atmos(copied, "status").text, (copied / "reports/tops/index.html").read_text()):
+        assert re.search("Files left out: 1.*bad_avhrr_match.h5 cannot be read", text)
     assert "9300" in atmos(copied, "sql", "SELECT count(*) FROM tops_matchups").text
 
 
@@ -202,7 +208,11 @@ def test_collocated_matchups_train_and_only_overlapping_files_are_redone(atmos, 
     assert (found["data"]["rows_read"], found["data"]["instruments"], found["simulated"]) == (1000, ["avhrr"], True)
     assert overall(tmp_path)["mae_m"].notna().all()
     add_pass(4)
-    assert "1 of 5 files" in atmos(tmp_path, "run").text
+    for name in ("lidar-bad.hdf", "swath-bad.nc"):
+        (tmp_path / name).write_bytes(b"half")
+    pipeline = pipeline_of(load_project(tmp_path), "tops")
+    assert pipeline.stale()["matchups"] == ["lidar_bad", "lidar4"]
+    assert re.search("Files left out: 2.*lidar-bad.hdf.*swath-bad.nc", first_block(tmp_path, "tops", "readable_files"))
 
 
 def test_the_papers_recipe_compares_every_combination(atmos, trained, tmp_path):

@@ -9,7 +9,7 @@ from atmos_dagster.config import Region, Services
 from atmos_dagster.errors import InputError
 from atmos_dagster.simulate.atmosphere import Atmosphere
 from atmos_dagster.simulate.server import loopback_archive
-from atmos_dagster.sources import psl
+from atmos_dagster.sources import download, psl
 
 LONDON = Region(latitude=51.5, longitude=-0.1, box=(3, 2))
 
@@ -102,7 +102,7 @@ def test_a_stopped_download_resumes_and_keeps_nothing_bad(tmp_path):
     with loopback_archive({3: "fill", 4: "page"}, log=tmp_path / "log") as url:
         with pytest.raises(InputError, match=r"shum\.2026\.nc.*after 2 attempts.*finished downloads are kept"):
             psl.fetch_fields(2026, LONDON, services(url, attempts=2), tmp_path)
-        assert len(list((tmp_path / "psl").iterdir())) == 3
+        assert len(list(tmp_path.glob("psl/*.parquet"))) == 3
         assert psl.fetch_fields(2026, LONDON, services(url), tmp_path).values.notna().all(axis=None)
     assert len(requests_in(tmp_path / "log")) == 5 + 6
 
@@ -133,6 +133,29 @@ def test_a_ghcn_station_is_downloaded_once_unless_refreshed(atmos, tmp_path):
         assert len(requests_in(tmp_path / "log")) == 3
         assert "nothing to do" in atmos(tmp_path, "run", "--refresh").text
         assert len(requests_in(tmp_path / "log")) == 4
+        next(tmp_path.glob(".atmos/cache/ghcn/*.csv")).write_bytes(station["FRE00000001"][:-500])
+        assert "nothing to do" in atmos(tmp_path, "run").text and len(requests_in(tmp_path / "log")) == 5
         write_project(tmp_path, services=services_table(url), truth="ghcn:FRE00000002")
         assert "Check the station id" in atmos(tmp_path, "run").text
     assert metrics(tmp_path)["lead_hours"] == [24, 48]
+
+
+def test_overlapping_sites_share_a_download_and_a_damaged_one_is_fetched_again(tmp_path):
+    east, far = (LONDON.model_copy(update={"longitude": longitude}) for longitude in (2.6, 100))
+    with loopback_archive(log=tmp_path / "log") as url:
+        found = [psl.fetch_fields(2026, each, services(url), tmp_path, [LONDON, far, east]) for each in (LONDON, east)]
+        assert len(requests_in(tmp_path / "log")) == 9
+        (path,) = tmp_path.glob("psl/slp.*.parquet")
+        path.write_bytes(path.read_bytes()[:900] + bytes(4) + path.read_bytes()[904:])
+        again = psl.fetch_fields(2026, east, services(url), tmp_path)
+        assert len(requests_in(tmp_path / "log")) == 10
+        apart = [psl.fetch_fields(2026, each, services(url), tmp_path / "apart") for each in (LONDON, east)]
+    for shared, own in zip([*found, again], [*apart, apart[1]], strict=True):
+        pd.testing.assert_frame_equal(shared.values, own.values, atol=1e-3)
+        pd.testing.assert_frame_equal(shared.catalogue, own.catalogue)
+
+
+def test_an_oversized_download_is_refused_at_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(download, "MAX_REPLY_BYTES", 1000)
+    with loopback_archive(files={"set": bytes(2000)}) as url, pytest.raises(InputError, match="above the limit"):
+        download.fetch_file(f"{url}/set.npz", tmp_path / "set.npz", services(url), tmp_path)

@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime, timedelta
 
 import dagster as dg
@@ -25,6 +24,7 @@ from atmos_dagster.precip.site import SitePipeline
 from atmos_dagster.simulate.server import loopback_archive
 
 NOW = "2024-02-10 10:30"
+pytestmark = pytest.mark.xdist_group("forecasts")  # so that one process trains the shared project
 
 
 @pytest.fixture(scope="module")
@@ -149,11 +149,8 @@ def test_a_past_forecast_knows_nothing_after_its_time(atmos, live, gfs):
 
 def test_forecasts_go_on_during_a_retrain(atmos, live):
     (live / "r1/2023.nc").write_bytes(b"half")
-    with ThreadPoolExecutor(1) as training:
-        lock = SitePipeline(load_project(live), "town").lock()
-        training.submit(lock.acquire).result()
+    with SitePipeline(load_project(live), "town").lock("registry"):
         assert atmos(live, "forecast").code == 0
-        training.submit(lock.release).result()
 
 
 def test_a_guided_site_reads_gfs_steps_to_72_hours_and_is_recalibrated_by_a_backfill(atmos, tmp_path, gfs, set_clock):

@@ -1,8 +1,10 @@
 """Gauge tables and GHCN files, as people save them."""
 
 import gzip
+from datetime import timedelta
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -215,3 +217,45 @@ def test_ghcn_reading_hours_are_local(read):
     assert set(read(by_station("0700"), longitude=-72.29)["end"].dt.hour) == {12}
     assert set(read(by_station("0700"), timezone="America/Chicago")["end"].dt.hour) == {13}
     assert read(by_station("2400"))["end"][0] == pd.Timestamp("2020-01-02")
+
+
+def write_workbook(path, sheets):
+    book = openpyxl.Workbook(write_only=True)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        (["Date", "Rain\n(mm)"], lambda day, mm: [day.date(), mm]),
+        ([None, "Date", "Rain (in)"], lambda day, mm: [None, day.to_pydatetime(), mm and mm / 25.4]),
+        (["Fecha", "Lluvia; mm"], lambda day, mm: [f"{day:%d/%m/%Y}", "T" if mm == 0 else mm]),
+        (["Date", "Time", "mm"], lambda day, mm: [day.date(), timedelta(hours=24), -9999 if mm is None else mm]),
+    ],
+)
+def test_a_workbook_gives_the_same_records(tmp_path, header, row):
+    rows = [row(day, None if np.isnan(mm) else mm) for day, mm in zip(DAYS, AMOUNTS, strict=True)]
+    sheets = {"Notes": [["Read at midnight"]], "Rain": [["Daily rain"], [], header, *rows, [], ["Total", 17.4]]}
+    path = write_workbook(tmp_path / "gauge.XLSX", sheets)
+    assert_is_the_clean_table(read_gauge(path, GaugeSettings(day_ends="24:00")).records)
+
+
+def test_an_unclear_workbook_is_refused_with_its_cause(tmp_path):
+    rows = [["date", "mm"], *zip(DAYS.date, np.nan_to_num(AMOUNTS), strict=True)]
+    path = write_workbook(tmp_path / "gauge.xlsx", {"North": rows[:4], "South": rows})
+    with pytest.raises(InputError, match="Set `sheet` to one of 'North', 'South'"):
+        read_gauge(path, GaugeSettings(day_ends="24:00"))
+    assert len(read_gauge(path, GaugeSettings(day_ends="24:00", sheet="south")).records) == 8
+    book = openpyxl.load_workbook(path)
+    book["North"]["XFD1048576"] = 1
+    book.save(path)
+    with pytest.raises(InputError, match="stray cell"):
+        read_gauge(path, GaugeSettings())
+    path.write_bytes(path.read_bytes()[:-300])
+    with pytest.raises(InputError, match="cannot be read as a workbook"):
+        read_gauge(path, GaugeSettings())

@@ -1,5 +1,6 @@
 """The learners, as a notebook would use them."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,6 +12,7 @@ from sklearn.ensemble import RandomForestRegressor
 from atmos_dagster.learn import networks, rbf, ridge
 from atmos_dagster.learn.folds import Folds
 from atmos_dagster.learn.forest import Forest
+from atmos_dagster.learn.jitter import group_jitter
 from atmos_dagster.learn.linear import Logistic
 from atmos_dagster.learn.mlp import MLP
 from atmos_dagster.learn.neighbours import Neighbours
@@ -135,3 +137,24 @@ def test_the_forests_arrays_predict_as_scikit_learn_does():
         X[:720], target[:720]
     )
     np.testing.assert_allclose(Forest(15, splits="best").fit(X, target).predict(X), stock.predict(X), rtol=1e-5)
+
+
+@pytest.mark.parametrize("learner", [LEARNERS[0], LEARNERS[2], Forest(5)])
+def test_many_rows_in_jax_get_the_predictions_of_a_few_in_numpy(learner):
+    fitted, many = clone(learner).fit(X, Y, FOLDS), np.tile(X, (10, 1))
+    np.testing.assert_allclose(fitted.predict(many), np.tile(fitted.predict(X), (10, 1)), rtol=1e-3, atol=2e-3)
+
+
+def test_a_padded_structure_predicts_as_it_did_in_its_stack():
+    fitted = MLP([[1, 9], [8, 5], [9, 1]], learning_rate=0.02, batch_size=32, epochs=15).fit(X, XOR)
+    assert fitted.notes_["structure"] == [8, 5]
+    np.testing.assert_allclose(fitted.predict(X[720:]), fitted.validation_[720:], atol=1e-5)
+
+
+def test_rounding_to_half_precision_is_to_the_nearest():
+    np.testing.assert_array_equal(networks._bfloat16(X), X.astype(jnp.bfloat16))
+
+
+def test_only_inputs_that_name_a_group_are_jittered():
+    groups = np.arange(len(X)) % 6
+    np.testing.assert_allclose(group_jitter(np.column_stack([X[:, 0], groups]), groups), [0, 4], atol=0.01)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from projects import champion_skill, write_settings
+from projects import champion_skill, first_block, write_settings
 
 from atmos_dagster.config import GaugeSettings, Region
 from atmos_dagster.sources.gauge import read_gauge
@@ -74,3 +74,53 @@ def test_a_real_station_network_gives_real_skill(atmos, real_data, tmp_path):
     write_settings(tmp_path, **files, latitude=44.831, longitude=-0.691, threshold_mm=0.2, years=[2017, 2020])
     assert atmos(tmp_path, "run").code == 0
     assert 0.6 > champion_skill(tmp_path)[6] > champion_skill(tmp_path)[12] > 0.2
+
+
+@pytest.mark.parametrize(
+    ("gauge", "latitude", "longitude"),
+    [
+        ("cordoba", 37.8442, -4.8458),
+        ("salamanca", 40.9592, -5.4981),
+        ("orly", 48.717, 2.384),
+        ("bordeaux", 44.831, -0.691),
+    ],
+)
+def test_no_check_fires_on_a_good_site_until_it_is_a_day_out(real_data, tmp_path, gauge, latitude, longitude):
+    (path,) = real_data.glob(f"*/{gauge}.csv")
+    site = {"predictors": str(next(path.parent.glob("*.nc"))), "latitude": latitude, "longitude": longitude}
+    site |= {"day_ends": "24:00", "lead_hours": [30]} if path.parent.name == "iberia" else {}
+    write_settings(tmp_path, **site)
+    table = pd.read_csv(path, comment="#", index_col=0, parse_dates=True)
+    for days, message in ((0, ""), (1, "a day late"), (-1, "a day early")):
+        table.shift(days, freq="D").to_csv(tmp_path / "gauge.csv")
+        found = first_block(tmp_path, until="in_step") or first_block(tmp_path, until="true_resolution")
+        found = found or first_block(tmp_path, until="no_leak")
+        assert message in found and bool(found) == bool(message)
+
+
+@pytest.mark.filterwarnings("ignore:.*multiple fill values")
+def test_every_netcdf_sample_gives_the_values_that_xarray_reads(real_data):
+    paths = sorted((real_data / "formats").rglob("*.nc"))
+    assert len(paths) == 9
+    for path in paths:
+        with xr.open_dataset(path, decode_times=False) as whole:
+            dataset = whole.rename({name: name[:3] for name in ("latitude", "longitude") if name in whole.coords})
+            middle = {name: float(dataset[name[:3]].median()) for name in ("latitude", "longitude")}
+            fields = read_fields(path, Region(**middle, box=(2, 2)))
+            assert len(fields.catalogue) >= 4
+            for row in fields.catalogue.itertuples():
+                name = max((each for each in dataset.data_vars if row.field.startswith(each.lower())), key=len)
+                east = row.longitude % 360 if dataset["lon"].max() > 180 else row.longitude
+                levels = {each: row.level_hpa for each in dataset[name].dims if "level" in each}
+                expected = dataset[name].sel(lat=row.latitude, lon=east, **levels, method="nearest")
+                np.testing.assert_allclose(fields.values[row.column], expected, rtol=1e-6, err_msg=str(path))
+
+
+def test_hanovers_amounts_are_those_of_its_lines(real_data):
+    path, expected = real_data / "hanover/USC00273850.dly", {}
+    for line in (each for each in path.read_text().splitlines() if each[11:15] >= "1990" and each[17:21] == "PRCP"):
+        for day in range(31):
+            if (tenths := int(line[21 + 8 * day : 26 + 8 * day])) > 0 and line[27 + 8 * day] == " ":
+                expected[pd.Timestamp(f"{line[11:17]}{day + 1:02} 07:00")] = tenths / 10
+    found = read_gauge(path, GaugeSettings(day_ends="07:00")).records.set_index("end")["amount_mm"]["1990":]
+    assert len(expected) > 2000 and found[found > 0].to_dict() == expected

@@ -30,6 +30,7 @@ from atmos_dagster.sources.netcdf import read_fields
 
 LEARNED = {"mlp", "rbf", "forest", "knn", "logistic", "blend"}
 AFTER_THE_MODELS = {"evaluation", "report", "operational", "registry"}
+pytestmark = pytest.mark.xdist_group("run")  # so that one process trains the shared project
 
 
 @pytest.fixture(scope="module")

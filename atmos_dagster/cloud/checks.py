@@ -1,4 +1,4 @@
-"""Checks on a retrieval's feature table."""
+"""Checks on a retrieval's files and feature table."""
 
 import re
 
@@ -9,6 +9,15 @@ from atmos_dagster.pipeline import Result
 from atmos_dagster.tables import read_notes
 
 FEWEST_TRAINING_ROWS, FEWEST_TEST_ROWS = 200, 20
+
+
+def readable_files(pipeline: CloudPipeline) -> Result:
+    stamps = [pipeline.stamp("matchups", part) for part in pipeline.parts]
+    errors = [each.metadata["unreadable"] for each in stamps if each and "unreadable" in each.metadata]
+    if not (errors := [*errors, *pipeline.unreadable_swaths]):
+        return Result("Every file can be read.")
+    listed = " ".join(errors[:5]) + " And so on." * (len(errors) > 5)
+    return Result(f"Files left out: {len(errors)}. {listed}", metadata={"left_out": len(errors)}, passed=False)
 
 
 def usable_truth(pipeline: CloudPipeline) -> Result:

@@ -16,7 +16,17 @@ from atmos_dagster.sources.nwp import Nwp
 LINES_PER_SEARCH = 200
 
 
-def period_of(kind: str, path: Path) -> list[str]:
+def period_of(kind: str, path: Path) -> list[str] | str:
+    """A file's first and last time, or why it has none. Bad NWP is an error: a neighbour would stand in unnoticed."""
+    try:
+        return _read_period(kind, path)
+    except InputError as error:
+        if kind == "nwp":
+            raise
+        return str(error)
+
+
+def _read_period(kind: str, path: Path) -> list[str]:
     if kind == "swaths":
         return [str(time.floor("us")) for time in swath.read_period(path)]
     if kind == "caliop":

@@ -50,7 +50,7 @@ def table_predictors(table: pd.DataFrame, expressions: Sequence[str], path: Path
 
 
 def _from_table(path: Path, settings: Retrieval, where: str) -> tuple[pd.DataFrame, list[str]]:
-    table = columns.read_columns(path)
+    table = columns.read_columns(path, settings.sheet)
     target, expressions = settings.target, list(settings.predictors or ())
     if path.suffix.lower() == ".npz":
         target, expressions = target or "y", expressions or [name for name in table if re.fullmatch(r"x\d+", name)]
@@ -106,12 +106,17 @@ def read_source(pipeline: CloudPipeline, path: Path) -> tuple[pd.DataFrame, dict
 
 
 def read(pipeline: CloudPipeline, part: str) -> Result:
-    table, notes = read_source(pipeline, pipeline.sources[part])
+    path = pipeline.part_path("matchups", part)
+    try:
+        table, notes = read_source(pipeline, pipeline.sources[part])
+    except InputError as error:  # one bad file must not stop the rest; the check `readable_files` reports it
+        write_table(path, pd.DataFrame({"part": [part]})[:0], rows=0, error=str(error))
+        return Result(str(error), [path], {"rows": 0, "unreadable": str(error)})
     if notes["expressions"] is None:
         table = _with_predictors(table).assign(group=part.lower())
     table = pd.concat([pd.DataFrame({"part": part, "row_in_file": table.index}, table.index), table], axis=1)
     rows = int(table.index.max()) + 1 if len(table) else 0
-    written = write_table(pipeline.part_path("matchups", part), table, rows=rows, **notes)
+    written = write_table(path, table, rows=rows, **notes)
     cloudy = int((table["cloudy"] == 1).sum())
     chart = {
         "x_label": "File",

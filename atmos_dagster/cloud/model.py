@@ -112,7 +112,7 @@ class Retriever:
                 'Train with recipe = "default" to retrieve.'
             )
         if version := pipeline.registry.champion():
-            return cls(version.folder)
+            return cls(version.checked_folder())
         raise InputError(f"{pipeline.where}: it has no model yet. Run `atmos run {pipeline.name}`.")
 
     def _outputs(self, name: str, inputs: np.ndarray) -> np.ndarray:

@@ -8,12 +8,12 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-from urllib.parse import urldefrag, urlsplit
+from urllib.parse import urlsplit
 
 from atmos_dagster.cloud.steps import FAMILIES, PAPER_FAMILIES, all_steps
 from atmos_dagster.config import Project
 from atmos_dagster.config.cloud import MODIS_CALIOP
-from atmos_dagster.files import change_mark, fingerprint, read_json, write_json
+from atmos_dagster.files import change_mark, fingerprint, is_intact, read_json, seal, write_json
 from atmos_dagster.pipeline import Part, Pipeline
 
 
@@ -30,7 +30,8 @@ class CloudPipeline(Pipeline):
         self.model_steps = tuple(PAPER_FAMILIES) if self.is_paper else (*FAMILIES, "blend")
         super().__init__(project, name, all_steps(self))
         self._known_periods: dict[str, dict[Path, list[datetime]]] = {}
-        self.retrievals_folder = project.folder / "retrievals" / name
+        self._faults: dict[str, list[str]] = {}
+        self.retrievals_folder = project.folder / "retrievals" / self.folder_name
 
     @cached_property
     def downloads(self) -> dict[str, Path]:
@@ -46,15 +47,14 @@ class CloudPipeline(Pipeline):
 
     @property
     def awaits_download(self) -> bool:
-        return not all(path.exists() for path in self.downloads.values())
+        return not all(map(is_intact, self.downloads.values()))
 
     def download(self, refresh: bool = False) -> None:
         for url, path in self.downloads.items():
-            if refresh or not path.exists():
+            if refresh or not is_intact(path):
                 from atmos_dagster.sources.download import fetch_file
 
-                address, fragment = urldefrag(url)
-                fetch_file(address, fragment.removeprefix("sha256=") or None, path, self.project.services, self.cache)
+                fetch_file(url, path, self.project.services, self.cache)
 
     @cached_property
     def lidar_files(self) -> list[Path]:
@@ -77,21 +77,27 @@ class CloudPipeline(Pipeline):
         return list(self.sources)
 
     def _periods(self, kind: str) -> dict[Path, list[datetime]]:
-        """The first and last time in each file of a setting, kept on disk so that each file is opened once."""
+        """The first and last time in each readable file of a setting, kept on disk so that each is opened once."""
         if kind not in self._known_periods:
             path = self.folder / f"periods.{kind}.json"
-            kept = read_json(path) if path.exists() else {}
-            files = self._files(kind)
-            keys = {file: fingerprint(file, change_mark(file)) for file in files}
+            kept = read_json(path) if is_intact(path) else {}
+            keys = {file: fingerprint(file, change_mark(file)) for file in self._files(kind)}
             if not set(keys.values()) <= set(kept):
                 from atmos_dagster.cloud.collocation import period_of
 
                 kept = {key: kept.get(key) or period_of(kind, file) for file, key in keys.items()}
-                write_json(path, kept)
+                seal(write_json(path, kept))
+            found = {file: kept[key] for file, key in keys.items()}
+            self._faults[kind] = [each for each in found.values() if isinstance(each, str)]
             self._known_periods[kind] = {
-                file: list(map(datetime.fromisoformat, kept[key])) for file, key in keys.items()
+                file: list(map(datetime.fromisoformat, each)) for file, each in found.items() if isinstance(each, list)
             }
         return self._known_periods[kind]
+
+    @property
+    def unreadable_swaths(self) -> list[str]:
+        self._periods("swaths")
+        return self._faults["swaths"]
 
     def near_in_time(self, kind: str, period: Sequence[datetime]) -> list[Path]:
         """The swaths or NWP files that may serve a period."""
@@ -100,14 +106,14 @@ class CloudPipeline(Pipeline):
         return [file for file, (start, end) in periods if start <= period[1] + margin and end >= period[0] - margin]
 
     def to_collocate(self, lidar_file: Path) -> tuple[list[Path], list[Path]]:
-        period = self._periods("caliop")[lidar_file]
-        return self.near_in_time("swaths", period), self.near_in_time("nwp", period)
+        period = self._periods("caliop").get(lidar_file)
+        return (self.near_in_time("swaths", period), self.near_in_time("nwp", period)) if period else ([], [])
 
     def source_settings(self, part: Part) -> list[Any]:
         file = self.sources[part]
         mark = [file.name, file.exists() and change_mark(file)]
         if file not in self.lidar_files:
-            return [mark, self.settings.pick("target", "predictors", "group")]
+            return [mark, self.settings.pick("sheet", "target", "predictors", "group")]
         others = [change_mark(each) for files in self.to_collocate(file) for each in files]
         return [mark, others, self.settings.pick("max_km", "max_minutes")]
 

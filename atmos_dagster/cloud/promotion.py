@@ -24,7 +24,7 @@ def _mean_error_hpa(model: Retriever, rows: Rows, block: np.ndarray) -> float:
 def _decide(champion: Version | None, challenger: Retriever, purpose: str, rows: Rows) -> Decision:
     if champion is None:
         return Decision(True, "it is the first")
-    held = Retriever(champion.folder)
+    held = Retriever(champion.checked_folder())
     if champion.about["purpose"] != purpose or not set(held.about["predictors"]) <= set(rows.predictors):
         return Decision(True, f"its predictors, imager or split are not those of version {champion.number}")
     # The split moves a little as files arrive, so the champion may have learned from some of today's test rows.

@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow.parquet as pq
 
 from atmos_dagster.cloud.pipeline import CloudPipeline
 from atmos_dagster.learn.folds import Folds
-from atmos_dagster.tables import read_notes, read_table
+from atmos_dagster.tables import open_table, read_notes
 
 MANY_ROWS = 100_000
 
@@ -20,10 +19,8 @@ class Rows:
     def __init__(self, pipeline: CloudPipeline, clear_too: bool = False) -> None:
         self.pipeline, self.notes = pipeline, read_notes(pipeline.features_path)
         self.predictors: list[str] = self.notes["predictors"]
-        table = read_table(
-            pipeline.features_path,
-            [name for name in pq.read_schema(pipeline.features_path).names if name not in self.predictors],
-        )
+        with open_table(pipeline.features_path) as file:
+            table = file.read([name for name in file.schema.names if name not in self.predictors]).to_pandas()
         self._kept = (table["cloudy"] | clear_too).to_numpy()
         self.table = table[self._kept].reset_index(drop=True)
         self.is_test, self.observed_hpa = self.table["is_test"].to_numpy(), self.table["observed_hpa"].to_numpy()
@@ -32,7 +29,7 @@ class Rows:
     @cached_property
     def inputs(self) -> np.ndarray:
         inputs = np.empty((len(self.table), len(self.predictors)), np.float32)
-        with pq.ParquetFile(self.pipeline.features_path) as file:  # by column, to hold one copy and not three
+        with open_table(self.pipeline.features_path) as file:  # by column, to hold one copy and not three
             for at, name in enumerate(self.predictors):
                 inputs[:, at] = file.read([name])[name].to_numpy()[self._kept]
         return inputs

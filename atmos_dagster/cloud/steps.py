@@ -29,6 +29,9 @@ def all_steps(pipeline: "CloudPipeline") -> list[Step]:
 
     text = "Imager pixels with the lidar's cloud top, a table for each input file."
     add("matchups", "cloud.matchups:read", (), text, settings=pipeline.source_settings, partitioned=True)
+    text = "Every input file can be read. Any other is left out."
+    faults = {"checks": "matchups", "settings": lambda: pipeline.unreadable_swaths}
+    add("readable_files", "cloud.checks:readable_files", ("matchups",), text, **faults)
     text = "Predictors and truth of the complete rows, split into training and test."
     add("features", "cloud.table:build", ("matchups",), text, "test_groups", "seed", kinds=("duckdb",))
     text = "The truth is a pressure in hPa, and both sides of the split have enough of it."
@@ -52,7 +55,7 @@ def all_steps(pipeline: "CloudPipeline") -> list[Step]:
     scored = ("matchups", *pipeline.model_steps, *(() if pipeline.is_paper else ("cloud_mask",)))
     text = "The champion, chosen on validation data, and every model's scores on the test rows."
     add("evaluation", "cloud.evaluation:evaluate", scored, text, "instrument", kinds=("pandas",))
-    needs, text = ("evaluation", "elimination", "independent_predictors"), "The verification report."
+    needs, text = ("evaluation", "elimination", "independent_predictors", "readable_files"), "The verification report."
     add("report", "report.cloud:write", needs, text, code=(*SCIENCE, "report"), kinds=("html",))
     if not pipeline.is_paper:
         text = "An immutable version of the model. It becomes the champion only if it is no worse on unseen rows."

@@ -136,9 +136,12 @@ def _complete_rows(
 def build(pipeline: CloudPipeline) -> Result:
     files = [pipeline.part_path("matchups", part) for part in pipeline.parts]
     notes = [read_notes(file) for file in files]
-    described = _describe_sources(pipeline, notes)
+    usable = {file: each for file, each in zip(files, notes, strict=True) if "error" not in each}
+    if not usable:
+        raise InputError(notes[0]["error"])
+    described = _describe_sources(pipeline, list(usable.values()))
     with duckdb.connect() as connection:
-        matchups = connection.read_parquet([glob.escape(str(file)) for file in files], union_by_name=True)
+        matchups = connection.read_parquet([glob.escape(str(file)) for file in usable], union_by_name=True)
         matchups.create_view("matchups")
         described["split"] = _split(connection, pipeline, [each["rows"] for each in notes])
         given = {name: name for name in matchups.columns if name.startswith(PREFIX)}

@@ -24,6 +24,7 @@ from atmos_dagster.tables import read_table, write_table
 PRESSURES = ["p05_hpa", "pressure_hpa", "p95_hpa"]
 BINS_WITHOUT_OWN_INTERVAL = 6
 FOREST_ROWS_PER_TREE = 30_000
+MOST_ROWS_SHOWN = 40_000_000  # to the network, over all its epochs
 MASK_ROWS, FEWEST_CLEAR_ROWS = 150_000, 100
 
 
@@ -117,7 +118,8 @@ def network_for(rows: int, seed: int, **settings: Any) -> MLP:
 
 def mlp(pipeline: CloudPipeline) -> Result:
     rows = Rows(pipeline)
-    settings = {"structures": ((64, 64), (96, 96, 48)), "quantiles": QUANTILES, "epochs": 40}
+    epochs = int(np.clip(MOST_ROWS_SHOWN // len(rows.table), 8, 40))
+    settings = {"structures": ((64, 64), (96, 96, 48)), "quantiles": QUANTILES, "epochs": epochs}
     return _train(rows, "mlp", network_for(len(rows.table), pipeline.settings.seed, **settings))
 
 

@@ -73,3 +73,11 @@ class Operations(Settings):
         if 0 < count < FEWEST_CORRECTION_SAMPLES:
             raise ValueError(f"give at least {FEWEST_CORRECTION_SAMPLES}, or 0 for no correction")
         return count
+
+
+class Cluster(Settings):
+    """Where Celery's queue and Dagster's history are, for a project on a shared folder."""
+
+    broker: str = Field(pattern="^rediss?://")
+    database: str = Field(pattern="^postgresql://")
+    lost_after_seconds: int = Field(120, ge=5)

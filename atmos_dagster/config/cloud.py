@@ -31,6 +31,7 @@ class PaperSizes(Settings):
 
 class Retrieval(Settings):
     matchups: Patterns | None = None
+    sheet: str | None = None
     target: str | None = None
     predictors: Patterns | None = None
     group: str | None = None

@@ -16,6 +16,7 @@ MOST_LEADS = 24
 
 Unit = Literal["mm", "cm", "m", "in", "0.1mm"]
 Family = Literal["mlp", "rbf", "forest", "knn", "logistic", "regional"]
+FallibleCheck = Literal["truth_steady", "truth_moving", "truth_dry_days", "in_step", "true_resolution"]
 Basis = Literal["gaussian", "thin-plate"]
 WidthRule = Literal["mean", "max"]
 CentreRule = Literal["samples", "values", "k-means"]
@@ -94,6 +95,7 @@ class GaugeSettings(Settings):
     day_ends: str | None = None
     timezone: str | None = None
     unit: Unit | None = None
+    sheet: str | None = None
     time_column: str | None = None
     amount_column: str | None = None
     date_order: Literal["day-first", "month-first"] | None = None
@@ -145,6 +147,7 @@ class Site(Region, GaugeSettings):
     method: Literal["extrapolated", "guided"] = "extrapolated"
     forecast_from: Literal["auto", "gfs", "files", "none"] = "auto"
     local_timezone: str | None = None
+    warn_only: Annotated[tuple[FallibleCheck, ...], OneOrMore] = ()
     recipe: Literal["default", "paper"] = "default"
     models: Annotated[tuple[Family, ...], OneOrMore, NotEmpty, Ascending] = ascending(get_args(Family))
     folds: int = Field(5, ge=2, le=20)

@@ -3,40 +3,53 @@
 import difflib
 import re
 import tomllib
+import unicodedata
 from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
 import pydantic
 from pydantic import model_validator
 
-from atmos_dagster.config.base import Operations, Services, Settings
+from atmos_dagster.config.base import Cluster, Operations, Services, Settings
 from atmos_dagster.config.cloud import PaperSizes, Retrieval
 from atmos_dagster.config.precip import ForestSettings, MlpSettings, RbfSettings, Site
 from atmos_dagster.errors import InputError
+from atmos_dagster.files import fingerprint
 
 FILE_NAME = "atmos.toml"
 
 
 def identifier(site_name: str) -> str:
-    """A site's name as Dagster and SQL accept it."""
-    return site_name.replace("-", "_").lower()
+    """A site's name as Dagster and SQL accept it. If that loses more than accents, a hash keeps names apart."""
+    unaccented = "".join(each for each in unicodedata.normalize("NFKD", site_name) if not unicodedata.combining(each))
+    if re.fullmatch(r"[a-z][a-z0-9_]*", spelled := re.sub("[- ]", "_", unaccented.lower())):
+        return spelled
+    return f"{'_'.join(re.findall('[a-z][a-z0-9]*', spelled)) or 'site'}_{fingerprint(site_name)[:6]}"
+
+
+def folder_name(site_name: str) -> str:
+    return site_name if re.fullmatch(r"\w[\w -]*(?<! )", site_name) else identifier(site_name)
 
 
 class Project(Settings):
     folder: Path
     services: Services = Services()
     operations: Operations = Operations()
+    cluster: Cluster | None = None
     precip: dict[str, Site] = pydantic.Field(default_factory=dict)
     cloud: dict[str, Retrieval] = pydantic.Field(default_factory=dict)
 
     @model_validator(mode="after")
-    def _names_are_plain(self) -> Self:
+    def _names_are_distinct(self) -> Self:
         for name in self.names:
-            if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,59}", name):
-                raise ValueError(f"name the site {name!r} with letters a-z, digits, _ and -, a letter first")
+            if not (name.strip() and name.isprintable() and len(name) <= 60):
+                raise ValueError(f"name the site {name!r} with 1 to 60 characters, on one line")
         if len({identifier(name) for name in self.names}) < len(self.names):
-            raise ValueError("two names are the same, or differ only in letter case or in - and _; rename one")
+            raise ValueError(
+                "two names are the same, or differ only in letter case, accents, spaces, - or _; rename one"
+            )
         return self
 
     @property
@@ -61,7 +74,7 @@ class Project(Settings):
 def _explain(error: Mapping[str, Any]) -> str:
     key = ".".join(str(part) for part in error["loc"])
     if error["type"] == "extra_forbidden":
-        tables = (Site, Services, Operations, MlpSettings, RbfSettings, ForestSettings, Retrieval, PaperSizes)
+        tables = (Site, Services, Operations, Cluster, MlpSettings, RbfSettings, ForestSettings, Retrieval, PaperSizes)
         known = [*Project.model_fields, *(name for table in tables for name in table.model_fields)]
         close = [
             name for name in difflib.get_close_matches(error["loc"][-1].lower(), known) if name != error["loc"][-1]
@@ -79,6 +92,8 @@ def parse_project(text: str, folder: Path) -> Project:
         given = tomllib.loads(text)
         if "folder" in given:
             raise InputError(f"{path}: folder: unknown key; a project's folder is the one that holds this file.")
+        if "cluster" in given and not find_spec("dagster_celery"):
+            raise InputError(f'{path}: [cluster] needs the extra. In the checkout, run `pip install ".[cluster]"`.')
         return Project(folder=folder.resolve(), **given)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}. Put text in quotes, and use / in paths.") from None

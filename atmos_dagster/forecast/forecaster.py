@@ -23,7 +23,8 @@ from atmos_dagster.precip.site import GFS_ARCHIVE_START
 class Forecaster:
     def __init__(self, logbook: Logbook) -> None:
         self.logbook, self.about, self.site = logbook, logbook.version.about, logbook.pipeline.site
-        self._models = cache(lambda fit: Champions(logbook.version.folder / fit))
+        folder = logbook.version.checked_folder()
+        self._models = cache(lambda fit: Champions(folder / fit))
         self.files = FileInput(logbook)
 
     @cached_property

@@ -14,7 +14,7 @@ from atmos_dagster.clock import DAY, HOUR
 from atmos_dagster.config import R1, Region, Services
 from atmos_dagster.config.base import FEWEST_CORRECTION_SAMPLES, SIMULATED_GFS
 from atmos_dagster.errors import InputError
-from atmos_dagster.files import fingerprint
+from atmos_dagster.files import fingerprint, is_intact, seal
 from atmos_dagster.forecast.logbook import ForecastError, Logbook
 from atmos_dagster.forecast.timetable import CYCLE_HOURS, DUE_AFTER, MISSING_AFTER, cycle_of
 from atmos_dagster.precip import limits
@@ -87,7 +87,7 @@ class GfsInput:
             self.catalogue.to_dict("list"), self.about["cell_degrees"], self.pipeline.project.services.gfs_url
         )
         path, times = self.pipeline.cache / "gfs-samples" / f"{key}.parquet", self.sample.values.index
-        parts = [Fields.load(path) if path.exists() else replace(self.sample, values=self.sample.values[:0])]
+        parts = [Fields.load(path) if is_intact(path) else replace(self.sample, values=self.sample.values[:0])]
         wanted = times[times < issued]
         if len(absent := wanted.difference(parts[0].values.index).difference(list(self._lacking))):
             log.info("%s: comparing GFS with the reanalysis at %d past times", self.pipeline.name, len(absent))
@@ -98,7 +98,7 @@ class GfsInput:
                     parts.append(self._read(moment, cycle_of(moment)))
         finally:
             if len(parts) > 1:
-                self._joined(parts).save(path)
+                seal(self._joined(parts).save(path))
         values = self._joined(parts).values
         return values[values.index.isin(wanted)]
 

@@ -45,7 +45,7 @@ def read_forecast(path: Path) -> Forecast:
 
 class Logbook:
     def __init__(self, pipeline: SitePipeline) -> None:
-        self.pipeline, self.folder = pipeline, pipeline.project.folder / "forecasts" / pipeline.name
+        self.pipeline, self.folder = pipeline, pipeline.project.folder / "forecasts" / pipeline.folder_name
         self.scoreboard_path, self._state_path = pipeline.folder / "scoreboard.json", pipeline.folder / "issuing.json"
 
     @cached_property

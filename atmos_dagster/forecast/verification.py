@@ -11,7 +11,7 @@ from atmos_dagster import clock
 from atmos_dagster.clock import DAY
 from atmos_dagster.config import R1
 from atmos_dagster.errors import InputError
-from atmos_dagster.files import read_json, write_json
+from atmos_dagster.files import is_intact, read_json, seal, write_json
 from atmos_dagster.forecast.gfs_input import GfsInput
 from atmos_dagster.forecast.logbook import Logbook, read_forecast
 from atmos_dagster.forecast.timetable import DUE_AFTER, MISSING_AFTER, cycle_of
@@ -43,7 +43,7 @@ def _issued(logbook: Logbook) -> pd.DataFrame:
 def _gfs_records(logbook: Logbook, table: pd.DataFrame) -> pd.DataFrame:
     """The first six hours of rain of each cycle in the windows: the nearest thing to the reanalysis's `prate`."""
     path, gfs = logbook.pipeline.cache / "gfs-rain" / f"{logbook.version.about['question']}.json", GfsInput(logbook)
-    known: dict[str, float | None] = read_json(path) if path.exists() else {}
+    known: dict[str, float | None] = read_json(path) if is_intact(path) else {}
     spans = zip(table["window_start"], table["window_end"], strict=True)
     cycles = {
         each for start, end in spans for each in pd.date_range(cycle_of(start), end, freq=BUCKET, inclusive="left")
@@ -56,7 +56,7 @@ def _gfs_records(logbook: Logbook, table: pd.DataFrame) -> pd.DataFrame:
                 if clock.now() > cycle + MISSING_AFTER:
                     known.setdefault(str(cycle), None)
     finally:
-        write_json(path, known)
+        seal(write_json(path, known))
     starts = pd.DatetimeIndex(sorted(cycles))
     amount_mm = np.array([known.get(str(start)) for start in starts], float)
     return pd.DataFrame({"start": starts, "end": starts + BUCKET, "amount_mm": amount_mm})

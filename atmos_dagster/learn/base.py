@@ -8,8 +8,8 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 from sklearn.base import BaseEstimator
 
-from atmos_dagster.errors import InputError
-from atmos_dagster.files import atomic, read_json, write_json
+from atmos_dagster.errors import DamagedError, InputError
+from atmos_dagster.files import atomic, content_hash, read_json, write_json
 from atmos_dagster.learn.folds import Folds
 
 FORMAT_VERSION = 1
@@ -29,6 +29,8 @@ class Stored(BaseEstimator):
         libraries = {name: version(name) for name in self.libraries}
         saved = {
             "format_version": FORMAT_VERSION,
+            "kind": type(self).__name__,
+            "arrays_hash": content_hash(arrays),
             "libraries": libraries,
             "settings": self.get_params(),
             "notes": self.notes_,
@@ -37,14 +39,20 @@ class Stored(BaseEstimator):
 
     @classmethod
     def load(cls, stem: Path) -> Self:
-        description = stem.with_suffix(".json")
-        if not description.exists():
-            raise InputError(f"{description} does not exist. Train the model with `atmos run`.")
+        arrays, description = stem.with_suffix(".safetensors"), stem.with_suffix(".json")
+        for path in (each for each in (description, arrays) if not each.exists()):
+            raise InputError(f"{path} does not exist. Train the model with `atmos run`.")
         saved = read_json(description)
+        if not isinstance(saved, dict) or not {"format_version", "settings", "notes"} <= set(saved):
+            raise DamagedError(description)
         if saved["format_version"] > FORMAT_VERSION:
             raise InputError(f"{description} was written by a newer atmos-dagster. Upgrade to read it.")
+        if saved.get("kind") != cls.__name__ or not set(saved["settings"]) <= set(cls._get_param_names()):
+            raise DamagedError(description)
+        if saved["arrays_hash"] != content_hash(arrays):
+            raise DamagedError(arrays)
         estimator = cls(**saved["settings"])
-        estimator.notes_, estimator.arrays_ = saved["notes"], load_file(stem.with_suffix(".safetensors"))
+        estimator.notes_, estimator.arrays_ = saved["notes"], load_file(arrays)
         return estimator
 
 

@@ -9,6 +9,8 @@ from atmos_dagster.learn import trees
 from atmos_dagster.learn.base import Learner
 from atmos_dagster.learn.folds import Folds
 
+MOST_ROWS = 500_000  # a few thousand leaves gain nothing from more
+
 
 @dataclass(eq=False, repr=False)
 class Boosting(Learner):
@@ -21,7 +23,8 @@ class Boosting(Learner):
     def _fit(self, X: np.ndarray, Y: np.ndarray, folds: Folds) -> np.ndarray:
         held_out, grown = np.full(Y.shape, np.nan, np.float32), []
         for train, own in folds:
-            rows = train & ~np.isnan(Y[:, 0])
+            rows = np.flatnonzero(train & ~np.isnan(Y[:, 0]))
+            rows = np.sort(np.random.default_rng(self.seed).permutation(rows)[:MOST_ROWS])
             model = HistGradientBoostingRegressor(
                 loss="absolute_error", max_iter=self.rounds, learning_rate=self.learning_rate, max_depth=8,
                 max_features=0.5, early_stopping=False, random_state=self.seed,

@@ -14,6 +14,8 @@ FEWEST_CASES_PER_FOLD = 10
 FEWEST_TEST_CASES = 3
 LARGEST_STEADY_RATIO = 5
 FEWEST_WET_RECORDS_TO_COMPARE = 60
+MOST_MISSED_WET_DAYS, MOST_DAYS_OF_ONE_AMOUNT = 35, 10
+FEWEST_RECORDS_IN_A_LOG = 20
 
 
 def _truth_name(pipeline: SitePipeline) -> str:
@@ -89,6 +91,42 @@ def truth_steady(pipeline: SitePipeline) -> Result:
         "set `years = [first, last]` to the part that is right.",
         passed=False,
     )
+
+
+def truth_moving(pipeline: SitePipeline) -> Result:
+    """Look for a run of one value: days of the same rain, or a drought that the other years make all but impossible."""
+    known = read_truth(pipeline).dropna().reset_index(drop=True)
+    amount_mm, days = known["amount_mm"], (known["end"] - known["start"]) / (24 * HOUR)
+    day, run = known["end"].dt.normalize(), (amount_mm != amount_mm.shift()).cumsum()
+    wet_days = (amount_mm > 0).groupby(day).any()
+    monthly = wet_days.groupby([wet_days.index.month, wet_days.index.year]).mean()
+    usual = monthly[monthly > 0].groupby(level=0).median()  # a month with no rain may be the fault itself
+    runs = pd.DataFrame({"days": days, "due": days * day.dt.month.map(usual)}).groupby(run).sum()
+    is_dry = amount_mm.groupby(run).first() == 0
+    is_stuck = (runs["due"] >= MOST_MISSED_WET_DAYS).where(is_dry, runs["days"] >= MOST_DAYS_OF_ONE_AMOUNT)
+    if not is_stuck.any():
+        return Result("The gauge never sticks.")
+    stuck = known[run == is_stuck.idxmax()]
+    return Result(
+        f"{_truth_name(pipeline)}: every amount from {stuck['end'].iloc[0]:%Y-%m-%d} to "
+        f"{stuck['end'].iloc[-1]:%Y-%m-%d} is {stuck['amount_mm'].iloc[0]:g} mm, as if the gauge were stuck "
+        f'({is_stuck.sum()} such in all). Empty those values or, if they are true, set warn_only = "truth_moving".',
+        passed=False,
+    )
+
+
+def truth_dry_days(pipeline: SitePipeline) -> Result:
+    """Missing is never taken for dry, so a log of rainy days would teach that it always rains."""
+    known = read_truth(pipeline).dropna()
+    for year, own in known.groupby(known["start"].dt.year):
+        covered = (own["end"] - own["start"]).sum() / (own["end"].max() - own["start"].min())
+        if len(own) >= FEWEST_RECORDS_IN_A_LOG and covered < 0.8 and (own["amount_mm"] == 0).mean() < 0.05:
+            return Result(
+                f"{_truth_name(pipeline)}: {year} has amounts for only {covered:.0%} of its time, and hardly a zero, "
+                "as if only the rain were logged. Add the dry periods as zeros, or leave such years out with `years`.",
+                passed=False,
+            )
+    return Result("Dry periods are recorded as well as wet ones.")
 
 
 def fields_possible(pipeline: SitePipeline) -> Result:

@@ -16,8 +16,8 @@ from atmos_dagster.precip.physics import Mesh, derive
 from atmos_dagster.sources.fields import Fields, distance_km, unit_spelling
 from atmos_dagster.sources.quantities import Quantity, recognise
 
-ROWS_PER_CHUNK = 4000
-ROWS_FOR_COMPONENTS = 8000
+VALUES_PER_CHUNK = 10_000_000
+ROWS_FOR_COMPONENTS, VALUES_FOR_COMPONENTS = 8000, 80_000_000
 MIN_SHARE_OF_TIMES = 0.2
 MIN_SHARE_OF_COLUMNS = 0.5
 LARGEST_DEVIATION = 6
@@ -94,8 +94,9 @@ class Encoder(Stored):
         self.notes_ = {"catalogue": fields.catalogue.to_dict("list")}
         for cached in ("catalogue", "_fields", "rain_fields"):
             self.__dict__.pop(cached, None)
-        present = fields.values.dropna(how="all")
-        sample = present.iloc[np.sort(np.random.default_rng(0).permutation(len(present))[:ROWS_FOR_COMPONENTS])]
+        present = np.flatnonzero(~np.isnan(np.fmin.reduce(fields.values.to_numpy(), axis=1)))
+        count = min(ROWS_FOR_COMPONENTS, VALUES_FOR_COMPONENTS // len(fields.catalogue))
+        sample = fields.values.iloc[np.sort(present[np.random.default_rng(0).permutation(len(present))[:count]])]
         used = (sample.notna().mean() >= MIN_SHARE_OF_TIMES) & (sample.max() > sample.min())
         if not used.any():
             raise InputError("No predictor varies during the training period. Check `predictors` and `test_from`.")
@@ -137,7 +138,9 @@ class Encoder(Stored):
         ]
 
     def _is_complete(self, values: np.ndarray) -> np.ndarray:
-        return (~np.isnan(values))[:, self.notes_["used"]].mean(axis=1) >= MIN_SHARE_OF_COLUMNS
+        return np.isfinite(values).sum(axis=1, where=self.notes_["used"]) >= MIN_SHARE_OF_COLUMNS * sum(
+            self.notes_["used"]
+        )
 
     def _anomalies(self, values: np.ndarray) -> np.ndarray:
         """Standardised values. A gap takes its neighbours' anomaly, or none if the whole field is missing."""
@@ -206,9 +209,8 @@ class Encoder(Stored):
             raise InputError(
                 "At no time does the input hold half of the model's columns. Give it the grid that it was trained on."
             )
-        return fields.values.index[rows], (
-            values[each] for each in np.array_split(rows, -(-len(rows) // ROWS_PER_CHUNK))
-        )
+        chunks = np.array_split(rows, -(-len(rows) * values.shape[1] // VALUES_PER_CHUNK))
+        return fields.values.index[rows], (values[each] for each in chunks)
 
     def _with_change(self, times: pd.DatetimeIndex, states: np.ndarray) -> np.ndarray:
         previous = times.get_indexer(times - pd.Timedelta(hours=self.previous_hours))

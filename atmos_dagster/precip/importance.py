@@ -11,8 +11,10 @@ from atmos_dagster.precip.features import read_fields
 from atmos_dagster.precip.model import Model
 from atmos_dagster.precip.site import SitePipeline
 from atmos_dagster.precip.timing import HOUR
+from atmos_dagster.sources.fields import east_of
 
 SAMPLED_CASES = 200
+MOST_PLACES, PATCHES_EACH_WAY = 150, 9
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,17 @@ class Importance:
     family: str
     by_field: pd.DataFrame
     by_place: pd.DataFrame  # indexed by latitude and longitude
+
+
+def _with_merged_places(catalogue: pd.DataFrame, longitude: float) -> pd.DataFrame:
+    """Each place costs a prediction from the whole grid, so a large grid is taken in patches."""
+    if catalogue["place"].nunique() <= MOST_PLACES:
+        return catalogue
+    places = catalogue.assign(longitude=longitude + east_of(catalogue["longitude"], longitude))[
+        ["latitude", "longitude"]
+    ]
+    patches = places.groupby([pd.cut(places[axis], PATCHES_EACH_WAY) for axis in places]).transform("mean")
+    return catalogue.assign(**patches)
 
 
 def measure(pipeline: SitePipeline) -> Importance:
@@ -49,10 +62,9 @@ def measure(pipeline: SitePipeline) -> Importance:
     usual = probabilities(np.zeros(values.shape[1], bool))
 
     def shifts(keys: list[str]) -> pd.DataFrame:
-        groups = fields.catalogue.groupby(keys, sort=False)
-        moved = [
-            np.abs(probabilities(groups.ngroup().to_numpy() == at) - usual).mean(axis=1) for at in range(len(groups))
-        ]
+        groups = _with_merged_places(fields.catalogue, pipeline.site.longitude).groupby(keys, sort=False)
+        numbers = groups.ngroup().to_numpy()
+        moved = [np.abs(probabilities(numbers == at) - usual).mean(axis=1) for at in range(len(groups))]
         return pd.DataFrame(moved, groups.size().index, model.lead_hours)
 
     return Importance(family, shifts(["field"]), shifts(["latitude", "longitude"]))

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from atmos_dagster.config import Site
+from atmos_dagster.config import R1, Site
 from atmos_dagster.files import change_mark
 from atmos_dagster.pipeline import Result
 from atmos_dagster.precip.site import SitePipeline
@@ -38,7 +38,8 @@ def truth(pipeline: SitePipeline, year: int) -> Result:
     if gauge := gauge_of(pipeline):
         records, simulated = gauge.records[gauge.records["start"].dt.year == year], gauge.simulated
     else:
-        records, simulated = psl.fetch_rain(year, pipeline.site, pipeline.project.services, pipeline.cache)
+        others = [each for each in pipeline.project.precip.values() if each.truth == R1]
+        records, simulated = psl.fetch_rain(year, pipeline.site, pipeline.project.services, pipeline.cache, others)
     path = write_table(pipeline.part_path("truth", year), records, simulated=simulated)
     known = records.dropna()
     chart = {
@@ -59,7 +60,8 @@ def own_fields(pipeline: SitePipeline, year: int) -> Fields:
     """The year's analyses in the reanalysis or the predictor files."""
     site, survey = pipeline.site, pipeline.survey
     if site.downloads_fields:
-        found = psl.fetch_fields(year, site, pipeline.project.services, pipeline.cache)
+        others = [each for each in pipeline.project.precip.values() if each.downloads_fields]
+        found = psl.fetch_fields(year, site, pipeline.project.services, pipeline.cache, others)
     else:
         found = merge({str(file): netcdf.read_fields(file, site, year) for file in pipeline.files_of(year)})
     is_analysis = (found.values.index - pd.Timestamp(survey.first_analysis)) % (survey.step_hours * HOUR) == 0 * HOUR

@@ -154,7 +154,7 @@ def predict(project: Path | str, site: str, fields: Fields) -> pd.DataFrame:
     loaded = load_project(project)
     pipeline = SitePipeline(loaded, loaded.select([site])[0])
     folder = pipeline.models_folder
-    with pipeline.lock():
+    with pipeline.lock("evaluation", shared=True):
         chosen = read_json(folder / CHAMPIONS_FILE) if (folder / CHAMPIONS_FILE).exists() else None
         if not chosen or chosen["version"] != joint_hash(model_files(folder, chosen["champions"].values())):
             raise InputError(f"{pipeline.where}: its models are missing or half retrained. Run `atmos run {site}`.")

@@ -121,7 +121,7 @@ def _decide(champion: Version | None, challenger: Champions, purpose: str, cases
         return Decision(True, "it is the first")
     if champion.about["purpose"] != purpose:
         return Decision(True, f"the settings now ask for other forecasts than version {champion.number} makes")
-    held = Champions(champion.folder / "operational")
+    held = Champions(champion.checked_folder() / "operational")
     start = max(pd.Timestamp(each.chosen["holdout_from"]) for each in (held, challenger))
     if (cases.issued >= start).sum() < FEWEST_CASES_TO_COMPARE:
         return challenge(champion, "", "", None, 0)

@@ -3,6 +3,7 @@
 This module loads with every command and with Dagster's definitions, so it imports no scientific library.
 """
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from functools import cached_property
@@ -10,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from atmos_dagster.config import R1, GaugeSettings, Project, Region
-from atmos_dagster.files import change_mark, code_version, content_hash, fingerprint, read_json, write_json
+from atmos_dagster.errors import DamagedError
+from atmos_dagster.files import change_mark, code_version, content_hash, fingerprint, is_intact, read_json, write_json
 from atmos_dagster.pipeline import Pipeline
 from atmos_dagster.precip.steps import data_steps, model_steps, operational_steps
 
@@ -96,7 +98,7 @@ class SitePipeline(Pipeline):
 
     @property
     def awaits_download(self) -> bool:
-        return bool(self.site.station and self.gauge_path and not self.gauge_path.exists())
+        return bool(self.site.station and self.gauge_path and not is_intact(self.gauge_path))
 
     def download(self, refresh: bool = False) -> None:
         """Download the site's GHCN station, if it has one. Its record decides the years and the leads."""
@@ -119,7 +121,7 @@ class SitePipeline(Pipeline):
     @property
     def analyses_key(self) -> str:
         """Names the stored GFS analyses that fit this site's fields."""
-        return f"{self.name}.{fingerprint(self.site.pick('predictors', *Region.model_fields))[:8]}"
+        return f"{self.folder_name}.{fingerprint(self.site.pick('predictors', *Region.model_fields))[:8]}"
 
     @cached_property
     def _analyses_files(self) -> list[Path]:
@@ -152,8 +154,9 @@ class SitePipeline(Pipeline):
         settings = self.site.pick("years", "window_hours", "lead_hours", "method", *Region.model_fields)
         key = fingerprint(settings, self.truth_settings, self._file_marks, code_version("sources", "precip"))
         path = self.folder / "survey.json"
-        if path.exists() and (kept := read_json(path)).pop("key") == key:
-            return Survey(**kept)
+        with suppress(FileNotFoundError, DamagedError):
+            if (kept := read_json(path)).pop("key") == key:
+                return Survey(**kept)
         from atmos_dagster.precip.survey import take_survey
 
         survey = take_survey(self)

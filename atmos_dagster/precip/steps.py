@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from atmos_dagster.precip.site import SitePipeline
 
 SCIENCE = ("sources", "learn", "precip")
+SOURCE_CHECKS = ("truth_possible", "truth_steady", "truth_moving", "truth_dry_days", "fields_possible")
 FAMILIES = {
     "mlp": ("Multilayer perceptrons, with a search over their structure.", "jax"),
     "regional": ("One network for the site and all the stations that report rain, if there are such.", "jax"),
@@ -25,7 +26,8 @@ def data_steps(pipeline: "SitePipeline") -> list[Step]:
     site = pipeline.site
 
     def check(name: str, of: str, description: str, *settings: str, blocking: bool = True) -> Step:
-        task = f"precip.checks:{name}"
+        task = f"precip.{'agreement' if of == 'features' else 'checks'}:{name}"
+        blocking &= name not in site.warn_only
         return Step(name, description, task, SCIENCE, (of,), lambda: site.pick(*settings), checks=of, blocking=blocking)
 
     def timing() -> list[Any]:
@@ -46,6 +48,8 @@ def data_steps(pipeline: "SitePipeline") -> list[Step]:
         check("truth_gaps", "truth", "Reports the periods with no known amount.", blocking=False),
         check("truth_possible", "truth", "No amount is negative or far above the world record.", "truth"),
         check("truth_steady", "truth", "Amounts keep their size, as they would not if the unit changed.", "truth"),
+        check("truth_moving", "truth", "The gauge is not stuck at one value.", "truth"),
+        check("truth_dry_days", "truth", "Dry periods are recorded, and not only the rain.", "truth"),
         Step(
             "fields",
             "The atmosphere around the site: a row for each analysis, a column for each field and place.",
@@ -62,16 +66,19 @@ def data_steps(pipeline: "SitePipeline") -> list[Step]:
             "Fields joined by time stamp to the amount that fell at each lead.",
             "precip.features:build",
             SCIENCE,
-            needs=("truth", "truth_possible", "truth_steady", "fields", "fields_possible"),
+            needs=("truth", "fields", *SOURCE_CHECKS),
             settings=timing,
             kinds=("duckdb",),
         ),
+        check("in_step", "features", "The rain is not a day out of step with the weather."),
+        check("true_resolution", "features", "No field is repeated or interpolated from a longer step."),
+        check("no_leak", "features", "No predictor equals the amount to be forecast."),
         Step(
             "inputs",
             "The fields as the models see them, scaled and reduced by the training years alone.",
             "precip.cases:encode",
             SCIENCE,
-            needs=("features",),
+            needs=("features", "in_step", "true_resolution", "no_leak"),
             settings=lambda: [site.pick("test_from", "recipe", "latitude", "longitude"), "regional" in site.models],
             kinds=("numpy",),
         ),
@@ -113,7 +120,7 @@ def model_steps(pipeline: "SitePipeline") -> list[Step]:
         "report.precip:write",
         (*SCIENCE, "report"),
         needs=("evaluation", "truth_gaps", "fields_gaps", *searched),
-        settings=lambda: [site.pick("predictors", "truth"), pipeline.survey.timezone],
+        settings=lambda: [site.pick("predictors", "truth", "warn_only"), pipeline.survey.timezone],
         kinds=("html",),
     )
     return [*steps, report]

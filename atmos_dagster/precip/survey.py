@@ -13,6 +13,7 @@ from atmos_dagster.errors import InputError
 from atmos_dagster.precip import ingest, timing
 from atmos_dagster.precip.site import SitePipeline, Survey
 from atmos_dagster.sources import netcdf, psl
+from atmos_dagster.sources.fields import require_small_enough
 
 DEFAULT_YEARS = 23
 R1_YEARS = range(psl.FIRST_YEAR, psl.LAST_STAMP.year + 1)
@@ -31,11 +32,13 @@ def _analyses(times: pd.DatetimeIndex, name: str, where: str) -> timing.Analyses
     return timing.Analyses(step_hours, regular[0], regular[-1])
 
 
-def _own_predictors(pipeline: SitePipeline) -> tuple[timing.Analyses, dict[str, list[int]]]:
-    """The times of the coarsest variable, and each file's first and last year."""
-    times, file_years = defaultdict(list), {}
+def _own_predictors(pipeline: SitePipeline) -> tuple[timing.Analyses, dict[str, list[int]], int]:
+    """The times of the coarsest variable, each file's first and last year, and the number of columns."""
+    times, file_years, widths = defaultdict(list), {}, set()
     for file in pipeline.predictor_files:
-        variables = {name: each for name, each in netcdf.read_times(file, pipeline.site).items() if len(each)}
+        outline = netcdf.read_outline(file, pipeline.site)
+        widths |= {(name, count) for name, (_, count) in outline.items()}
+        variables = {name: each for name, (each, _) in outline.items() if len(each)}
         for name, each in variables.items():
             times[name.lower()].append(each.to_numpy())
         if variables:
@@ -52,7 +55,7 @@ def _own_predictors(pipeline: SitePipeline) -> tuple[timing.Analyses, dict[str, 
         _analyses(pd.DatetimeIndex(np.concatenate(each)), name, pipeline.where) for name, each in times.items()
     ]
     coarsest = max(each_variable, key=lambda each: each.step_hours)
-    return replace(coarsest, last=max(each.last for each in each_variable)), file_years
+    return replace(coarsest, last=max(each.last for each in each_variable)), file_years, sum(n for _, n in widths)
 
 
 def _years(pipeline: SitePipeline, with_fields: set[int], with_truth: set[int]) -> list[int]:
@@ -76,12 +79,14 @@ def take_survey(pipeline: SitePipeline) -> Survey:
     analyses, with_fields = timing.Analyses(6, timing.MIDNIGHT, psl.LAST_STAMP), set(R1_YEARS)
     cell_degrees: list[float] | None = [psl.CELL_DEGREES] * 2
     file_years: dict[str, list[int]] = {}
+    columns = psl.FIELDS * site.box[0] * site.box[1]
     if not site.downloads_fields:
-        analyses, file_years = _own_predictors(pipeline)
+        analyses, file_years, columns = _own_predictors(pipeline)
         cell_degrees = netcdf.read_cell_degrees(Path(next(iter(file_years))))
         with_fields = {year for first, last in file_years.values() for year in range(first, last + 1)}
     with_truth = set(gauge.records.dropna()["start"].dt.year) if gauge else set(R1_YEARS)
     years = _years(pipeline, with_fields, with_truth)
+    require_small_enough(columns, len(years) * 8766 // analyses.step_hours, pipeline.where)
     if gauge:
         records = gauge.records[gauge.records["start"].dt.year.isin(years)]
     else:

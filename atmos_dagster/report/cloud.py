@@ -31,10 +31,10 @@ def write(pipeline: CloudPipeline) -> Result:
         "breakdowns": figures.breakdowns(predictions[predictions["champion"] | predictions["model"].isin(BASELINES)]),
         "elimination": figures.elimination(eliminated),
     }
-    check, evaluation = pipeline.stamp("independent_predictors"), pipeline.stamp("evaluation")
+    evaluation, *checks = map(pipeline.stamp, ("evaluation", "independent_predictors", "readable_files"))
     path = write_page(
         pipeline.report_folder / "index.html", "cloud.html", **metrics, verdict=verdict(best), best=best, images=images,
-        kept=len(eliminated["kept"]), leak_warning=check.summary if check and not check.passed else None,
+        kept=len(eliminated["kept"]), warnings=[each.summary for each in checks if each and not each.passed],
     )  # fmt: skip
     metadata = {"verdict": verdict(best), "simulated": metrics["simulated"], "rows": best["rows"]}
     return Result(

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,7 +26,9 @@ def new_figure(columns: int = 1, height: float = 3.4, width: float | None = None
 
 def embed(figure: Figure, dpi: int = 130) -> str:
     image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=dpi)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # a name in a script that the font lacks shows as boxes
+        figure.savefig(image, format="png", dpi=dpi)
     return "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()
 
 

@@ -53,6 +53,7 @@ def _site(logbook: Logbook) -> dict[str, Any]:
     issued = [datetime.fromisoformat(each["issued"]) for each in forecasts]
     return {
         "site": logbook.pipeline.name,
+        "report": f"../reports/{logbook.pipeline.folder_name}/index.html",
         "current": bool(forecasts) and not logbook.overdue(),
         "current_until": logbook.timetable.overdue_at(issued[-1]) if issued else None,
         "problems": [*errors, *warnings],

@@ -45,6 +45,7 @@ def write(pipeline: SitePipeline) -> Result:
     if experiments:
         images["sweep"] = figures.sweep(experiments["sweep"])
     stamps = [pipeline.stamp(name) for name in ("truth_gaps", "fields_gaps")]
+    waived = [pipeline.stamp(name) for name in pipeline.site.warn_only]
     path = write_page(
         pipeline.report_folder / "index.html",
         "precip.html",
@@ -59,6 +60,7 @@ def write(pipeline: SitePipeline) -> Result:
         truth=site.truth,
         truth_is_reanalysis=site.truth == R1,
         timezone=pipeline.survey.timezone,
+        warnings=[stamp.summary for stamp in waived if stamp and not stamp.passed],
         gaps=[stamp.summary for stamp in stamps if stamp],
     )
     evaluation = pipeline.stamp("evaluation")

@@ -1,4 +1,4 @@
-"""Find the table in a text file as people save it: any separator, with titles, blank rows and totals."""
+"""Find the table in a text file or workbook as people save it: any separator, with titles, blank rows and totals."""
 
 import csv
 import gzip
@@ -13,9 +13,11 @@ import pandas as pd
 from charset_normalizer import from_bytes
 
 from atmos_dagster.errors import InputError
+from atmos_dagster.sources import workbook
+from atmos_dagster.sources.readings import OpenSettingError
 
 MAX_BYTES = 300_000_000
-HEAD_LINES = 300
+HEAD_LINES, LONGEST_NOTES = 300, 40
 SEPARATORS = (";", "\t", "|", ",", " ")  # commas and spaces also turn up inside cells, so they come last
 NO_DATA = r"#|```|(grand )?totals?:?$|sum:?$"
 VALUE = re.compile(r"[-+.]?\d|[A-Za-z]{3,9}[.,]? ?\d\d?\b.*\d\d")
@@ -23,11 +25,25 @@ VALUE = re.compile(r"[-+.]?\d|[A-Za-z]{3,9}[.,]? ?\d\d?\b.*\d\d")
 DATED = re.compile(r"(?<![\d.,])(1[789]|20|21)\d\d(\d{4,10})?(?!\d)|\d{1,2}[-/.]\w{1,9}[-/.]\d\d(\d\d)?(?!\d)")
 
 
-def read_table_text(path: Path) -> str:
-    if not path.is_file():
-        raise InputError(f"{path} does not exist. Paths in atmos.toml are relative to that file.")
-    if path.suffix.lower() in (".xls", ".xlsx", ".ods"):
-        raise InputError(f"{path} is a workbook. Save the sheet with the values as CSV.")
+def _sheet_text(path: Path, sheet: str | None) -> str:
+    sheets = workbook.read_sheets(path)
+    if sheet is None:
+        heads = {name: text.split("\n", HEAD_LINES)[:HEAD_LINES] for name, text in sheets.items()}
+        found = [name for name, head in heads.items() if _header_rows(head, ";", VALUE)]
+        # A sheet of notes may look like a table, but a short one.
+        found = [name for name in found if len(heads[name]) > LONGEST_NOTES] or found
+    else:
+        found = [name for name in sheets if name.strip().lower() == sheet.strip().lower()]
+    if len(found) != 1:
+        choices = ", ".join(map(repr, found or sheets))
+        cause = f"it has no sheet {sheet!r}" if sheet else f"{len(found) or 'no'} sheets hold a table with a header"
+        raise OpenSettingError(
+            f"{path}: {cause}. Set `sheet` to one of {choices}.", "sheet", f"Which sheet ({choices})?"
+        )
+    return sheets[found[0]]
+
+
+def _file_text(path: Path) -> str:
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -37,7 +53,14 @@ def read_table_text(path: Path) -> str:
         raise InputError(f"{path} is above the limit of {MAX_BYTES // 10**6} MB. Keep only the columns that are used.")
     if (decoded := from_bytes(content).best()) is None:
         raise InputError(f"{path} is not a text file. Save the table as CSV.")
-    text = unicodedata.normalize("NFKC", str(decoded))
+    return str(decoded)
+
+
+def read_table_text(path: Path, sheet: str | None = None) -> str:
+    if not path.is_file():
+        raise InputError(f"{path} does not exist. Paths in atmos.toml are relative to that file.")
+    text = _sheet_text(path, sheet) if path.suffix.lower() in workbook.SUFFIXES else _file_text(path)
+    text = unicodedata.normalize("NFKC", text)
     if not text.strip():
         raise InputError(f"{path} is empty. Export it again.")
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("−", "-")

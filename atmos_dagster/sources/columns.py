@@ -1,4 +1,4 @@
-"""Named columns from a user's table: CSV, Parquet or npz."""
+"""Named columns from a user's table: CSV, a workbook, Parquet or npz."""
 
 import zipfile
 from collections.abc import Sequence
@@ -7,13 +7,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from atmos_dagster.errors import InputError
+from atmos_dagster.sources import workbook
 from atmos_dagster.sources.cells import read_cells, read_table_text
 from atmos_dagster.sources.fields import plain_name
 from atmos_dagster.sources.table import UNKNOWN_WORDS
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".parquet", ".npz")
+SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".parquet", ".npz", *workbook.SUFFIXES)
+MAX_VALUES = 1_000_000_000
 FILLS = (-999, -9999, -32767, -32768)
 
 
@@ -33,17 +36,28 @@ def _npz(path: Path) -> pd.DataFrame:
     )
 
 
-def read_columns(path: Path) -> pd.DataFrame:
+def _values_in(path: Path) -> int:
+    """From the file's directory alone. An npz is counted as if in single precision."""
+    if path.suffix.lower() == ".parquet":
+        metadata = pq.read_metadata(path)
+        return metadata.num_rows * metadata.num_columns
+    with zipfile.ZipFile(path) as archive:
+        return sum(each.file_size for each in archive.infolist()) // 4
+
+
+def read_columns(path: Path, sheet: str | None = None) -> pd.DataFrame:
     """Every column, under its plain name. The index is what an error should call each row."""
     suffix = path.suffix.lower()
     try:
+        if suffix in (".parquet", ".npz") and _values_in(path) > MAX_VALUES:
+            raise InputError(f"{path} is above the limit of {MAX_VALUES:,} values. Split it, or drop unused columns.")
         table = pd.read_parquet(path) if suffix == ".parquet" else _npz(path) if suffix == ".npz" else None
     except (ValueError, EOFError, zipfile.BadZipFile, pa.ArrowException) as error:
         raise InputError(
             f"{path} cannot be read as a table ({error}). Save it again, with columns of one length."
         ) from None
     if table is None:
-        table = read_cells(read_table_text(path), path, dated=False)
+        table = read_cells(read_table_text(path, sheet), path, dated=False)
     else:
         table = table.set_axis(pd.RangeIndex(1, len(table) + 1))
     return table.rename(columns=lambda name: plain_name(str(name)))

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import urldefrag, urlsplit
 
 import requests
 import tenacity
@@ -18,13 +18,14 @@ from urllib3.util import Retry
 
 from atmos_dagster.config import Services
 from atmos_dagster.errors import InputError
-from atmos_dagster.files import atomic, fingerprint
+from atmos_dagster.files import atomic, fingerprint, seal
 
 log = logging.getLogger(__name__)
 Parsed = TypeVar("Parsed")
 
 TIMEOUT_SECONDS = (20, 300)
 MAX_REPLY_BYTES = 4_000_000_000
+TOO_LARGE = "{url} is above the limit of 4 GB for a download. Check the address, or fetch the file yourself."
 MAX_WAIT_SECONDS = 600
 # PSL has been seen to throttle until it has had a minute's silence: 13 pauses at the default pace.
 PAUSES_AFTER_429 = 13
@@ -56,6 +57,8 @@ def _save_reply(url: str, query: dict[str, str], path: Path, pause_seconds: floa
                 "Check the station id or address, "
                 "the years and the addresses under [services] in atmos.toml."
             )
+        if not part and int(reply.headers.get("Content-Length", 0)) > MAX_REPLY_BYTES:
+            raise InputError(TOO_LARGE.format(url=url))
         # A server may answer a request for a part with the whole file.
         wanted, seen = part if part and reply.status_code == 200 else range(2 * MAX_REPLY_BYTES), 0
         with path.open("wb") as file:
@@ -64,7 +67,7 @@ def _save_reply(url: str, query: dict[str, str], path: Path, pause_seconds: floa
                 if (seen := seen + len(chunk)) >= wanted.stop:
                     break
                 if seen > MAX_REPLY_BYTES:
-                    raise InputError(f"{url} sent over {MAX_REPLY_BYTES:,} bytes. Check [services] in atmos.toml.")
+                    raise InputError(TOO_LARGE.format(url=url))
 
 
 def fetch_unpaced(
@@ -129,18 +132,27 @@ def fetch(url: str, query: dict[str, str], parse: Callable[[Path], Parsed], serv
         return fetch_unpaced(url, query, parse, services, turn=turn)
 
 
-def fetch_file(url: str, sha256: str | None, path: Path, services: Services, cache: Path) -> None:
-    """Keep a file as it is served, once it has the checksum, if one is given, and is no web page."""
+def _require_no_page(reply: Path) -> None:
+    with reply.open("rb") as file:
+        if file.read(200).lstrip()[:1] in (b"<", b""):
+            raise InputError("the reply is empty or a web page")
+
+
+def fetch_file(
+    url: str, path: Path, services: Services, cache: Path, check: Callable[[Path], None] = _require_no_page
+) -> None:
+    """Keep a file as it is served, once it has passed `check`. The address may end in #sha256=HASH."""
+    address, fragment = urldefrag(url)
 
     def keep(reply: Path) -> None:
+        check(reply)
         with reply.open("rb") as file:
-            if file.read(200).lstrip()[:1] in (b"<", b""):
-                raise InputError("the reply is empty or a web page")
-            file.seek(0)
-            if sha256 and (found := hashlib.file_digest(file, "sha256").hexdigest()) != sha256.lower():
-                raise InputError(f"the reply's SHA-256 is {found}, not {sha256}")
+            wanted = fragment.removeprefix("sha256=").lower()
+            if wanted and (found := hashlib.file_digest(file, "sha256").hexdigest()) != wanted:
+                raise InputError(f"the reply's SHA-256 is {found}, not {wanted}")
         with atomic(path) as temporary:
             shutil.copyfile(reply, temporary)
+        seal(path)
 
-    log.info("downloading %s", url)
-    fetch(url, {}, keep, services, cache)
+    log.info("downloading %s", address)
+    fetch(address, {}, keep, services, cache)

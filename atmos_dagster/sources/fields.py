@@ -1,6 +1,7 @@
 """Predictor fields as one wide float32 table, with a catalogue that says what each column is."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -8,13 +9,12 @@ from typing import Self
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from atmos_dagster.errors import InputError
-from atmos_dagster.tables import notes_of, write_table
+from atmos_dagster.tables import notes_of, open_table, write_table
 
 EARTH_RADIUS_KM = 6371.0
-MAX_COLUMNS = 20_000
+MAX_COLUMNS, MAX_VALUES = 32_000, 1_500_000_000
 CATALOGUE_KEYS = ["column", "field", "units", "level_hpa", "place", "latitude", "longitude"]
 
 
@@ -30,8 +30,8 @@ def distance_km(latitude: np.ndarray, longitude: np.ndarray, to_latitude: float,
 
 
 def plain_name(text: str) -> str:
-    """Text from a user's file as a name that SQL needs no quotes for."""
-    return re.sub(r"[^a-z0-9]+", "_", text.lower()).strip("_") or "x"
+    """Text from a user's file as a name that SQL needs no quotes for: letters of any script, digits and _."""
+    return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", text).lower()).strip("_") or "x"
 
 
 def unit_spelling(units: str) -> str:
@@ -62,7 +62,7 @@ class Fields:
     @classmethod
     def load(cls, path: Path) -> Self:
         """By way of one matrix, which is several times quicker than a pandas column for each."""
-        with pq.ParquetFile(path) as file:
+        with open_table(path) as file:
             table = file.read()
         notes, wide = notes_of(table.schema), table.drop_columns("time")
         values = np.empty((wide.num_columns, len(table)), np.float32)
@@ -88,13 +88,15 @@ def merge_catalogues(catalogues: dict[str, pd.DataFrame]) -> pd.DataFrame:
             f"{field} is in {first['units']!r} in {first['origin']} but in {second['units']!r} in "
             f"{second['origin']}. Convert the files to one unit."
         )
-    merged = every.drop_duplicates("column")[CATALOGUE_KEYS].reset_index(drop=True)
-    if len(merged) > MAX_COLUMNS:
+    return every.drop_duplicates("column")[CATALOGUE_KEYS].reset_index(drop=True)
+
+
+def require_small_enough(columns: int, times: int, where: str) -> None:
+    if columns > MAX_COLUMNS or columns * times > MAX_VALUES:
         raise InputError(
-            f"{next(iter(catalogues))}: the predictors make {len(merged):,} columns, above the limit of "
-            f"{MAX_COLUMNS:,}. Choose fewer with `variables`, `levels_hpa` or `box` in atmos.toml."
+            f"{where}: the predictors make {columns:,} columns at {times:,} times, above the limit of {MAX_COLUMNS:,} "
+            f"columns or {MAX_VALUES:,} values. Choose fewer with `variables`, `levels_hpa`, `box` or `years`."
         )
-    return merged
 
 
 def merge(parts: dict[str, Fields]) -> Fields:

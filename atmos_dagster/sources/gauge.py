@@ -84,7 +84,7 @@ def _records(ends: pd.Series, amount_mm: pd.Series, daily: bool, path: Path) -> 
 
 def read_gauge(path: Path, settings: GaugeSettings, longitude: float = 0.0) -> Gauge:
     """Read a gauge table or GHCN file. `longitude` gives the zone of GHCN's local hours if `settings` has none."""
-    text = read_table_text(path)
+    text = read_table_text(path, settings.sheet)
     if ghcn.is_ghcn(text):
         readings = ghcn.read_readings(text, settings, path)
     else:

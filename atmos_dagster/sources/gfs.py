@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from atmos_dagster.config import Services
 from atmos_dagster.errors import InputError
-from atmos_dagster.files import atomic, fingerprint, read_json, write_json
+from atmos_dagster.files import atomic, fingerprint, is_intact, read_json, seal, write_json
 from atmos_dagster.sources import grib
 from atmos_dagster.sources.download import NotFoundError, fetch_unpaced
 from atmos_dagster.sources.gfs_names import PARAMETERS, RAIN, Record
@@ -56,7 +56,7 @@ class Gfs:
         self.services, self.folder = services.model_copy(update=brisk), cache / "gfs"
 
     def _index(self, cycle: datetime, step_hours: int, folder: Path) -> tuple[str, dict[str, tuple[int, int, int]]]:
-        if (folder / "index.json").exists():
+        if is_intact(folder / "index.json"):
             return read_json(folder / "index.json")
         names = {"date": f"{cycle:%Y%m%d}", "hour": f"{cycle:%H}", "step": f"{step_hours:03}"}
         urls = [f"{self.services.gfs_url.rstrip('/')}/{key.format(**names)}" for key in self.services.gfs_keys]
@@ -65,7 +65,7 @@ class Gfs:
                 index = fetch_unpaced(
                     f"{url}.idx", {}, lambda reply: parse_index(reply.read_text("latin-1"), cycle), self.services
                 )
-                write_json(folder / "index.json", [url, index])
+                seal(write_json(folder / "index.json", [url, index]))
                 return url, index
         raise NotFoundError(f"there is no {urls[0]}.idx")
 
@@ -73,6 +73,7 @@ class Gfs:
         message = fetch_unpaced(url, {}, lambda reply: grib.whole_message(reply.read_bytes()), self.services, part)
         with atomic(path) as temporary:
             temporary.write_bytes(message)
+        seal(path)
 
     def _read(self, cycle: datetime, step_hours: int, records: Sequence[Record], folder: Path) -> list[grib.Grid]:
         url, index = self._index(cycle, step_hours, folder)
@@ -81,7 +82,7 @@ class Gfs:
             raise NotFoundError(f"{url}.idx lists no {text}")
         parts = {folder / f"{index[text][0]}.grib2": range(*index[text][:2]) for text in texts}
         with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-            list(pool.map(lambda path: self._download(url, parts[path], path), filterfalse(Path.exists, parts)))
+            list(pool.map(lambda path: self._download(url, parts[path], path), filterfalse(is_intact, parts)))
         grids = []
         for record, text in zip(records, texts, strict=True):
             start, _, place = index[text]

@@ -8,9 +8,8 @@ import pandas as pd
 
 from atmos_dagster.config import GaugeSettings, Services
 from atmos_dagster.errors import InputError
-from atmos_dagster.files import atomic
 from atmos_dagster.sources.cells import read_cells, read_table_text
-from atmos_dagster.sources.download import fetch
+from atmos_dagster.sources.download import fetch_file
 from atmos_dagster.sources.readings import Readings
 from atmos_dagster.sources.table import MM_PER_UNIT, resolve_unit
 
@@ -121,11 +120,9 @@ def read_readings(text: str, settings: GaugeSettings, path: Path) -> Readings:
 
 
 def fetch_station(station: str, path: Path, services: Services, cache: Path) -> None:
-    def keep_if_valid(reply: Path) -> None:
+    def require_whole(reply: Path) -> None:
         text = read_table_text(reply)
         if not is_ghcn(text) or not text.endswith("\n"):
             raise InputError("the reply is not a whole GHCN table")
-        with atomic(path) as temporary:
-            temporary.write_bytes(reply.read_bytes())
 
-    fetch(f"{services.ghcn_url.rstrip('/')}/{station}.csv", {}, keep_if_valid, services, cache)
+    fetch_file(f"{services.ghcn_url.rstrip('/')}/{station}.csv", path, services, cache, require_whole)

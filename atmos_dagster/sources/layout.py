@@ -12,10 +12,11 @@ import xarray as xr
 
 from atmos_dagster.config import Region
 from atmos_dagster.errors import InputError
-from atmos_dagster.sources.fields import distance_km, east_of, place_name, plain_name
+from atmos_dagster.sources.fields import EARTH_RADIUS_KM, distance_km, east_of, place_name, plain_name
 
 SPACING_DEGREES = 2.5
-MAX_DISTANCE_KM = 500
+NEAR_GRID_KM, NEAR_STATIONS_KM = 150, 300
+MAX_AXIS_LENGTH, MAX_GRID_POINTS = 5_000_000, 100_000_000
 USUAL_LEVELS_HPA = (300, 500, 700, 850, 1000)
 MOST_LEVELS_READ_WHOLE = 6
 HPA_PER_UNIT = {"hpa": 1, "mb": 1, "mbar": 1, "millibar": 1, "millibars": 1, "pa": 0.01}
@@ -54,6 +55,8 @@ def _find(dataset: xr.Dataset, names: tuple[str, ...], standard_name: str, path:
     found += [name for name, each in dataset.variables.items() if each.attrs.get("standard_name") == standard_name]
     if not found:
         raise InputError(f"{path} has no {standard_name} coordinate. Name it {' or '.join(names)}.")
+    if dataset.variables[found[0]].size > MAX_AXIS_LENGTH:
+        raise InputError(f"{path}: its {standard_name} has over {MAX_AXIS_LENGTH:,} values. Cut it to what is needed.")
     return dataset[found[0]]
 
 
@@ -117,18 +120,28 @@ def place_axes(dataset: xr.Dataset, path: Path) -> tuple[xr.DataArray, xr.DataAr
     return latitude, _find(dataset, ("lon", "longitude"), "longitude", path)
 
 
+def cell_degrees(axis: xr.DataArray) -> float:
+    steps = np.abs(np.diff(np.atleast_1d(axis).astype(float)))
+    return round(float(np.median(steps)), 4) if len(steps) else 0
+
+
 def choose_places(dataset: xr.Dataset, region: Region, path: Path) -> Places:
     lat, lon = place_axes(dataset, path)
     if lat.ndim > 1 or lon.ndim > 1:
         raise InputError(f"{path} is on a curved or projected grid. Regrid it to latitude and longitude.")
     latitude, longitude = np.atleast_1d(lat).astype(float), east_of(np.atleast_1d(lon).astype(float), 0)
-    names = None
+    names, near_km = None, float(NEAR_STATIONS_KM)
     if lat.dims == lon.dims:
         away_km = distance_km(latitude, longitude, region.latitude, region.longitude)
         nearest = np.argsort(away_km, kind="stable")[: region.box[0] * region.box[1]]
         rows = columns = np.sort(nearest[np.isfinite(away_km[nearest])])
         names = _station_names(dataset, str(lat.dims[0]), rows) if lat.dims else None
     else:
+        if lat.size * lon.size > MAX_GRID_POINTS:
+            raise InputError(f"{path}: its grid has over {MAX_GRID_POINTS:,} points. Cut it to the site's region.")
+        # Within a grid, no place is further from a point than half a cell's diagonal.
+        half_diagonal_km = np.radians(np.hypot(cell_degrees(lat), cell_degrees(lon))) * EARTH_RADIUS_KM / 2
+        near_km = max(NEAR_GRID_KM, half_diagonal_km) if lat.size * lon.size > 1 else near_km
         rows, columns = (
             each.ravel()
             for each in np.meshgrid(
@@ -139,7 +152,7 @@ def choose_places(dataset: xr.Dataset, region: Region, path: Path) -> Places:
         )
     latitude, longitude = latitude[rows].round(4), longitude[columns].round(4)
     nearest_km = distance_km(latitude, longitude, region.latitude, region.longitude).min(initial=np.inf)
-    if nearest_km > MAX_DISTANCE_KM:
+    if nearest_km > near_km:
         raise InputError(
             f"{path}: its nearest point is {nearest_km:,.0f} km from the site ({region.latitude}, "
             f"{region.longitude}). Check the site's coordinates (west and south are negative), or use files "

@@ -65,11 +65,9 @@ def _variables(dataset: xr.Dataset, places: layout.Places, region: Region, path:
     return [variable for variable in usable if not wanted or str(variable.name).lower() in wanted]
 
 
-def _layers(
-    variable: xr.DataArray, others: list[str], region: Region, path: Path
-) -> Iterator[tuple[float, xr.DataArray]]:
+def _layers(variable: xr.DataArray, region: Region, path: Path) -> Iterator[tuple[float, xr.DataArray]]:
     """The variable level by level; the level is 0 where it is no pressure."""
-    for dimension in others:
+    for dimension in variable.dims:
         levels = layout.levels_hpa(variable[dimension]) if dimension in variable.coords else None
         if levels is not None:
             for position in layout.choose_levels(levels, region, f"{path}: {variable.name}"):
@@ -108,21 +106,24 @@ def _read_points(
     return np.where(np.abs(joined) < UNDECLARED_FILL_ABOVE, joined, np.float32("nan"))
 
 
-def read_times(path: Path, region: Region) -> dict[str, pd.DatetimeIndex]:
-    """When each of the file's variables is known, without reading any of them."""
+def read_outline(path: Path, region: Region) -> dict[str, tuple[pd.DatetimeIndex, int]]:
+    """When each of the file's variables is known, and how many columns it makes, without reading any."""
     with layout.open_netcdf(path) as dataset:
-        variables = _variables(dataset, layout.choose_places(dataset, region, path), region, path)
-        return {str(variable.name): _known_at(dataset, variable, path).dropna() for variable in variables}
+        places = layout.choose_places(dataset, region, path)
+        return {
+            str(variable.name): (
+                _known_at(dataset, variable, path).dropna(),
+                len(places.names) * len(list(_layers(variable, region, path))),
+            )
+            for variable in _variables(dataset, places, region, path)
+        }
 
 
 def read_cell_degrees(path: Path) -> list[float] | None:
     """The grid's own spacing, north-south and east-west, before any thinning. None for stations."""
     with layout.open_netcdf(path) as dataset:
         axes = layout.place_axes(dataset, path)
-        if axes[0].dims == axes[1].dims:
-            return None
-        steps = [np.abs(np.diff(np.atleast_1d(axis).astype(float))) for axis in axes]
-        return [round(float(np.median(each)), 4) if len(each) else 0 for each in steps]
+        return None if axes[0].dims == axes[1].dims else [layout.cell_degrees(axis) for axis in axes]
 
 
 def read_fields(path: Path, region: Region, year: int | None = None) -> Fields:
@@ -136,9 +137,8 @@ def read_fields(path: Path, region: Region, year: int | None = None) -> Fields:
             rows = np.flatnonzero(times.notna() if year is None else times.year == year)
             if not len(rows):
                 continue
-            others = [str(dim) for dim in variable.dims if dim not in (*time_dims, *places.index)]
             name = plain_name(str(variable.name)) + ("_gauss" if _is_psl_forecast(variable, path) else "")
-            for level, layer in _layers(variable, others, region, path):
+            for level, layer in _layers(variable, region, path):
                 field = plain_name(f"{name}_{level:g}") if level else name
                 catalogue = pd.DataFrame(
                     {
