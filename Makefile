@@ -1,17 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: install demo test
+.PHONY: install demo test test-cluster bench bench-quick
 
 install: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	$(INSTALL) .
 	touch $@
 
 .venv/.installed-dev: .venv/.installed
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(INSTALL) ".[dev,cluster]"
+	touch $@
+
+.venv/.installed-bench: .venv/.installed
+	$(INSTALL) ".[bench]"
 	touch $@
 
 demo: install
@@ -24,4 +29,14 @@ test: .venv/.installed-dev
 	rm -rf build/typed && mkdir -p build/typed && cp -R atmos_dagster build/typed/
 	cp -R assets resources build/typed/atmos_dagster/
 	$(BIN)/mypy build/typed/atmos_dagster
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+# Needs redis-server and PostgreSQL's programs; it starts its own servers.
+test-cluster: .venv/.installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m cluster tests/test_cluster.py
+
+bench: .venv/.installed-bench
+	$(BIN)/python -m benchmarks
+
+bench-quick: .venv/.installed-bench
+	$(BIN)/python -m benchmarks --quick

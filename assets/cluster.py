@@ -7,6 +7,7 @@ import time
 from typing import Any
 
 import dagster as dg
+import psycopg2
 import redis
 from celery import signals
 from celery.worker import state
@@ -36,6 +37,16 @@ def _connect(cluster: Cluster) -> redis.Redis:
     except redis.RedisError as error:
         raise InputError(f"Redis cannot be reached ({error}). Start it, or correct `broker` in [cluster].") from None
     return client
+
+
+def require_database(cluster: Cluster) -> None:
+    try:
+        psycopg2.connect(cluster.database, connect_timeout=10).close()
+    except psycopg2.Error as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(
+            f"PostgreSQL cannot be used ({cause}). Start it, or correct `database` in [cluster]."
+        ) from None
 
 
 def require_workers(cluster: Cluster) -> None:

@@ -28,6 +28,10 @@ QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 @contextmanager
 def open_instance(project: Project) -> Iterator[dg.DagsterInstance]:
     """Dagster makes its databases table by table, and cannot open one that a kill or a race left half made."""
+    if project.cluster:
+        from atmos_dagster.assets.cluster import require_database
+
+        require_database(project.cluster)
     home = dagster_home(project)
     # Dagster reads the path of its settings file as a glob, and misses the file if the path has brackets.
     settings = yaml.safe_load((home / "dagster.yaml").read_text())

@@ -20,7 +20,7 @@ from atmos_dagster.learn.folds import Folds
 from atmos_dagster.learn.intervals import QUANTILES, Intervals
 from atmos_dagster.learn.mlp import MLP
 from atmos_dagster.simulate import cloud_files, sky
-from atmos_dagster.sources import atrain, caliop
+from atmos_dagster.sources import atrain, caliop, columns
 from atmos_dagster.sources.nwp import Nwp
 from atmos_dagster.sources.profiles import Profiles
 from atmos_dagster.sources.swath import read_swath
@@ -280,3 +280,13 @@ def test_error_scores():
     )
     assert found["median_error_m_low"] < 1.5 < found["median_error_m_high"]
     assert set(scores.error_scores(np.array([np.nan]), np.arange(1), "m").values()) == {None}
+
+
+@pytest.mark.parametrize("spelling", ["1003.5", "1003,5", "1 003,5", "1.003,5", "1,003.5", "1'003.5"])
+@pytest.mark.parametrize(("name", "site"), [("温度", "東京"), ("Température", "Zürich"), ("Температура", "Томск")])
+def test_a_matchup_table_reads_numbers_and_names_as_they_are_saved(tmp_path, spelling, name, site):
+    path = tmp_path / "table.csv"
+    path.write_text(f"{name};Site\n" + f"{spelling};{site}\n#N/A;psu\n" * 8, encoding="utf-8")
+    table = columns.read_columns(path)
+    np.testing.assert_array_equal(columns.numbers(table, name, path), [1003.5, np.nan] * 8)
+    assert table["site"].iloc[0] == site

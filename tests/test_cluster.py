@@ -103,7 +103,7 @@ def test_a_step_outlives_its_killed_worker_and_the_results_are_one_machines(atmo
     pd.testing.assert_frame_equal(predictions(shared), predictions(alone), check_exact=True)
 
 
-@pytest.mark.parametrize(("command", "message"), [("worker", "correct `broker`"), ("run", "Check `database`")])
+@pytest.mark.parametrize(("command", "message"), [("worker", "correct `broker`"), ("run", "correct `database`")])
 def test_servers_that_are_down_are_named(atmos, tmp_path, command, message):
     closed = '[cluster]\nbroker = "redis://127.0.0.1:9"\ndatabase = "postgresql://127.0.0.1:9/atmos"\n'
     outcome = atmos(write_project(tmp_path, services=CLOSED + closed), command)

@@ -23,6 +23,7 @@ from atmos_dagster.learn.networks import (
 )
 
 AVERAGED_EPOCHS = 2
+VALIDATION_ROWS = 4096  # at a time, which bounds the memory
 SMALLEST_GAIN = 2e-4  # a fall in the loss by a smaller share does not renew a network's patience
 
 
@@ -102,11 +103,27 @@ def _epoch(
 
 
 @partial(jax.jit, static_argnums=0)
-def _validate(
-    plan: Plan, weights: Weights, x: jax.Array, y: jax.Array, weight: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    outputs = forward(plan, weights, x)
-    return mean_losses(plan, outputs, y, weight), link(plan.is_occurrence, outputs)
+def _validate(plan: Plan, weights: Weights, chunks: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
+    """Each network's loss, and its outputs (structure, chunk, fold, row, output)."""
+
+    def score(chunk: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
+        x, y, weight = chunk
+        outputs = forward(plan, weights, x)
+        return mean_losses(plan, outputs, y, weight) * weight.sum((1, 2))[None], link(plan.is_occurrence, outputs)
+
+    totals, outputs = jax.lax.map(score, chunks)
+    return totals.sum(0) / jnp.maximum(chunks[2].sum((0, 2, 3)), 1e-6)[None], outputs.swapaxes(0, 1)
+
+
+def _held_out_chunks(folds: Folds) -> tuple[np.ndarray, np.ndarray]:
+    """Row numbers (chunk, fold, row), and which of them are the fold's own and not padding."""
+    longest = folds.held_out.sum(axis=1).max()
+    count = -(-longest // VALIDATION_ROWS)
+    rows = np.full((len(folds), count * -(-longest // count)), -1)
+    for padded, own in zip(rows, folds.held_out, strict=True):
+        padded[: own.sum()] = np.flatnonzero(own)
+    rows = rows.reshape(len(folds), count, -1).swapaxes(0, 1)
+    return rows, rows >= 0
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=1)
@@ -140,9 +157,7 @@ def train(
         Rows(X, targets, known, folds.train.astype(np.float32), np.array([jitter], np.float32) if len(jitter) else None)
     )
 
-    # Each fold's held-out rows, padded to one length with rows of no weight.
-    own = np.argsort(~folds.held_out, axis=1, kind="stable")[:, : folds.held_out.sum(axis=1).max()]
-    is_own = np.take_along_axis(folds.held_out, own, axis=1)
+    own, is_own = _held_out_chunks(folds)
     validation = jax.device_put((X[own], targets[own], importance[own] * is_own[..., None]))
 
     usable = np.flatnonzero(folds.train.any(axis=0))
@@ -155,7 +170,7 @@ def train(
         else:
             batches = random.choice(usable, shape, p=row_chance[usable] / row_chance[usable].sum())
         progress, training_loss = _epoch(plan, progress, rows, batches, jax.random.key(random.integers(2**31)))
-        loss = np.asarray(_validate(plan, progress.result, *validation)[0])
+        loss = np.asarray(_validate(plan, progress.result, validation)[0])
         curves.append((np.asarray(training_loss), loss))
         improved = (loss < best_loss) & (epoch - last_gain <= patience)
         last_gain = np.where(improved & (loss < best_loss * (1 - SMALLEST_GAIN)), epoch, last_gain)
@@ -165,5 +180,5 @@ def train(
             break
 
     held_out = np.full((len(plan.structures), *Y.shape), np.nan, np.float32)
-    held_out[:, own[is_own]] = np.asarray(_validate(plan, best, *validation)[1])[:, is_own]
+    held_out[:, own[is_own]] = np.asarray(_validate(plan, best, validation)[1])[:, is_own]
     return Trained(best, held_out, best_epoch, *np.array(curves).swapaxes(0, 1))

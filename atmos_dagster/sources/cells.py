@@ -19,7 +19,7 @@ from atmos_dagster.sources.readings import OpenSettingError
 MAX_BYTES = 300_000_000
 HEAD_LINES, LONGEST_NOTES = 300, 40
 SEPARATORS = (";", "\t", "|", ",", " ")  # commas and spaces also turn up inside cells, so they come last
-NO_DATA = r"#|```|(grand )?totals?:?$|sum:?$"
+NO_DATA = r"#(?!n/a|div/0|value!|ref!|num!|name\?)|```|(grand )?totals?:?$|sum:?$"
 VALUE = re.compile(r"[-+.]?\d|[A-Za-z]{3,9}[.,]? ?\d\d?\b.*\d\d")
 # A date in any spelling has a year in it, or three short numbers.
 DATED = re.compile(r"(?<![\d.,])(1[789]|20|21)\d\d(\d{4,10})?(?!\d)|\d{1,2}[-/.]\w{1,9}[-/.]\d\d(\d\d)?(?!\d)")
@@ -51,7 +51,9 @@ def _file_text(path: Path) -> str:
         raise InputError(f"{path} cannot be read ({error}). Copy or download it again.") from None
     if len(content) > MAX_BYTES:
         raise InputError(f"{path} is above the limit of {MAX_BYTES // 10**6} MB. Keep only the columns that are used.")
-    if (decoded := from_bytes(content).best()) is None:
+    # The guesses come best first, but other encodings hardly ever happen to be valid UTF-8.
+    decoded = min(from_bytes(content), key=lambda guess: "utf_8" not in guess.could_be_from_charset, default=None)
+    if decoded is None:
         raise InputError(f"{path} is not a text file. Save the table as CSV.")
     return str(decoded)
 

@@ -85,6 +85,8 @@ def numbers(table: pd.DataFrame, name: str, path: Path) -> np.ndarray:
                 f"{path}, row {marked.idxmax()}: {name} is {text[marked.idxmax()]!r}, which could be about one or "
                 "about a thousand. Save the numbers without thousands separators."
             )
+        text = text.str.replace(r"(?<=\d)[ '’](?=\d{3}\b)", "", regex=True)
+        text = text.mask(text.str.fullmatch(r"-?[1-9]\d{0,2}(\.\d{3})+,\d+"), text.str.replace(".", ""))
         # A comma is a decimal comma unless the column also has points, when it can only separate thousands.
         if text.str.contains(".", regex=False).any():
             plain = text.mask(text.str.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"), text.str.replace(",", ""))
