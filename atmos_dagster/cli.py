@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from atmos_dagster import clock
-from atmos_dagster.errors import InputError, explain
+from atmos_dagster.errors import InputError, OpenSettingError, explain
 
 if TYPE_CHECKING:
     from atmos_dagster.config import Project
-    from atmos_dagster.sources.readings import OpenSettingError
 
 app = typer.Typer(
     help="Train, verify and run precipitation and cloud top models. Commands use the project in the current folder.",
@@ -79,7 +78,7 @@ def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo")
     _forecast(project, None, [None])
 
 
-def _ask(error: "OpenSettingError") -> str:
+def _ask(error: OpenSettingError) -> str:
     try:
         return typer.prompt(error.question).strip()
     except typer.Abort:

@@ -7,6 +7,14 @@ class InputError(Exception):
     """A problem that the user can fix. The message names the file, the cause and the remedy."""
 
 
+class OpenSettingError(InputError):
+    """A file leaves a setting open, and a guess could be wrong. `atmos init` asks `question`."""
+
+    def __init__(self, message: str, setting: str, question: str) -> None:
+        super().__init__(message)
+        self.setting, self.question = setting, question
+
+
 class DamagedError(InputError):
     """A file that the project stored is no longer as it was written."""
 

@@ -39,6 +39,7 @@ def dagster_home(project: Project) -> Path:
     if project.cluster:
         url = project.cluster.database.replace("postgresql", "postgresql+psycopg2", 1)
         name = f"dagster-{fingerprint(url)[:6]}"
+        text = text.replace("limit: 1}", "limit: 8}")  # the workers bound the memory there
         text += f"storage:\n  postgres:\n    postgres_url: {json.dumps(url)}\n"
     if not (path := project.state_folder / name / "dagster.yaml").exists():
         write_text(path, text)

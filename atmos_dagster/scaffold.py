@@ -9,13 +9,12 @@ from atmos_dagster.cloud.matchups import read_source
 from atmos_dagster.cloud.pipeline import CloudPipeline
 from atmos_dagster.config import FILE_NAME, GHCN_PREFIX, R1, Services, load_project, parse_project, read_settings
 from atmos_dagster.config.cloud import MODIS_CALIOP
-from atmos_dagster.errors import InputError
+from atmos_dagster.errors import InputError, OpenSettingError
 from atmos_dagster.files import write_text
 from atmos_dagster.precip.ingest import gauge_of
 from atmos_dagster.precip.site import SitePipeline, Survey
 from atmos_dagster.precip.survey import take_survey
 from atmos_dagster.sources import columns
-from atmos_dagster.sources.readings import OpenSettingError
 
 Ask = Callable[[OpenSettingError], str]
 TABLE_QUESTIONS = {

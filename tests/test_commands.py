@@ -17,7 +17,7 @@ import tenacity
 from projects import CLOSED, champion_skill, instance, metrics, predictions, write_project
 
 from atmos_dagster.config import Site, load_project
-from atmos_dagster.simulate.demo import create_demo
+from atmos_dagster.simulate import demo
 
 HANOVER = ("--site", "hanover", "--lat", 43.7, "--lon", -72.29)
 
@@ -63,8 +63,10 @@ def test_commands_outside_a_project_say_so(atmos, tmp_path):
         assert outcome.code == 1 and "atmos init" in outcome.text
 
 
-def test_the_demo_is_offline_and_says_that_it_is_simulated(atmos, tmp_path):
-    services = create_demo(tmp_path / "demo").services
+def test_the_demo_is_offline_and_says_that_it_is_simulated(atmos, tmp_path, monkeypatch):
+    monkeypatch.setattr(demo, "FORECAST_DAYS", 3)
+    monkeypatch.setattr(demo, "YEARS", range(2022, 2024))
+    services = demo.create_demo(tmp_path / "demo").services
     hosts = {urlsplit(value).hostname or value for key, value in services if key.endswith("_url")}
     assert hosts == {"127.0.0.1", "simulated"}
     settings = tmp_path / "demo" / "atmos.toml"

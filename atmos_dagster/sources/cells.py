@@ -12,13 +12,13 @@ from pathlib import Path
 import pandas as pd
 from charset_normalizer import from_bytes
 
-from atmos_dagster.errors import InputError
+from atmos_dagster.errors import InputError, OpenSettingError
 from atmos_dagster.sources import workbook
-from atmos_dagster.sources.readings import OpenSettingError
 
 MAX_BYTES = 300_000_000
 HEAD_LINES, LONGEST_NOTES = 300, 40
 SEPARATORS = (";", "\t", "|", ",", " ")  # commas and spaces also turn up inside cells, so they come last
+UNKNOWN_WORDS = ("", "na", "n/a", "nan", "null", "none", "m", "missing", "-", "--", "---", "?", "#n/a")
 NO_DATA = r"#(?!n/a|div/0|value!|ref!|num!|name\?)|```|(grand )?totals?:?$|sum:?$"
 VALUE = re.compile(r"[-+.]?\d|[A-Za-z]{3,9}[.,]? ?\d\d?\b.*\d\d")
 # A date in any spelling has a year in it, or three short numbers.

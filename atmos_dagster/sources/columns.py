@@ -11,9 +11,8 @@ import pyarrow.parquet as pq
 
 from atmos_dagster.errors import InputError
 from atmos_dagster.sources import workbook
-from atmos_dagster.sources.cells import read_cells, read_table_text
+from atmos_dagster.sources.cells import UNKNOWN_WORDS, read_cells, read_table_text
 from atmos_dagster.sources.fields import plain_name
-from atmos_dagster.sources.table import UNKNOWN_WORDS
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".parquet", ".npz", *workbook.SUFFIXES)
 MAX_VALUES = 1_000_000_000

@@ -6,10 +6,10 @@ from pathlib import Path
 import pandas as pd
 
 from atmos_dagster.config import GaugeSettings, parse_day_ends
-from atmos_dagster.errors import InputError
-from atmos_dagster.sources import ghcn, table
+from atmos_dagster.errors import InputError, OpenSettingError
+from atmos_dagster.sources import gauge_table, ghcn
 from atmos_dagster.sources.cells import read_cells, read_table_text
-from atmos_dagster.sources.readings import OpenSettingError, Readings
+from atmos_dagster.sources.readings import Readings
 
 DAY = pd.Timedelta(days=1)
 SIMULATED_TITLE = "# Simulated by atmos-dagster"
@@ -88,7 +88,7 @@ def read_gauge(path: Path, settings: GaugeSettings, longitude: float = 0.0) -> G
     if ghcn.is_ghcn(text):
         readings = ghcn.read_readings(text, settings, path)
     else:
-        readings = table.read_readings(read_cells(text, path), settings, path)
+        readings = gauge_table.read_readings(read_cells(text, path), settings, path)
     hours_west = -round(((longitude + 180) % 360 - 180) / 15)
     zone = settings.timezone or ("UTC" if readings.read_at is None else f"Etc/GMT{hours_west:+d}")
     daily = readings.is_daily

@@ -10,8 +10,8 @@ from atmos_dagster.config import GaugeSettings, Services
 from atmos_dagster.errors import InputError
 from atmos_dagster.sources.cells import read_cells, read_table_text
 from atmos_dagster.sources.download import fetch_file
+from atmos_dagster.sources.gauge_table import MM_PER_UNIT, resolve_unit
 from atmos_dagster.sources.readings import Readings
-from atmos_dagster.sources.table import MM_PER_UNIT, resolve_unit
 
 COLUMNS = ["id", "date", "element", "data_value", "m_flag", "q_flag", "s_flag", "obs_time"]
 ELEMENTS = ("PRCP", "MDPR", "DAPR")

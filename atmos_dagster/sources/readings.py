@@ -4,17 +4,6 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from atmos_dagster.errors import InputError
-
-
-class OpenSettingError(InputError):
-    """The file leaves a setting open, and a guess could be wrong. `atmos init` asks `question`."""
-
-    def __init__(self, message: str, setting: str, question: str) -> None:
-        super().__init__(message)
-        self.setting = setting
-        self.question = question
-
 
 @dataclass(frozen=True)
 class Readings:

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from atmos_dagster.config import GaugeSettings
-from atmos_dagster.errors import InputError
-from atmos_dagster.sources.cells import DATED
-from atmos_dagster.sources.readings import OpenSettingError, Readings
+from atmos_dagster.errors import InputError, OpenSettingError
+from atmos_dagster.sources.cells import DATED, UNKNOWN_WORDS
+from atmos_dagster.sources.readings import Readings
 
 MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "m": 1000.0, "in": 25.4, "0.1mm": 0.1}
 UNIT_SPELLINGS = {
@@ -24,7 +24,6 @@ NOT_A_PLAIN_TOTAL = (
 )
 AMOUNT_NAME = r"precip|prcp|rain|\brr\d*\b|\bppt\b|pluie|lluvia|chuva|pioggia|niederschlag|neerslag|nedb|amount"
 SIDE_NOTE_NAME = r"flag|qual|attrib|code|period|status|type|duration|\bqc?\b"
-UNKNOWN_WORDS = ("", "na", "n/a", "nan", "null", "none", "m", "missing", "-", "--", "---", "?", "#n/a")
 UNKNOWN_CODES = (-99, -99.9, -99.99, -999, -999.9, -999.99, -9999, -9999.9, -99999, 999.9, 9999, 9999.9, 99999)
 TRACE_WORDS = ("t", "tr", "trace")
 CLOCK = r"\d{1,2}:\d\d(:\d\d)?( ?[AaPp][Mm])?"
