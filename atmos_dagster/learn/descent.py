@@ -22,7 +22,7 @@ from atmos_dagster.learn.networks import (
     squared_norms,
 )
 
-AVERAGED_EPOCHS = 2
+AVERAGED_EPOCHS, MOST_AVERAGED_STEPS = 2, 1000
 VALIDATION_ROWS = 4096  # at a time, which bounds the memory
 SMALLEST_GAIN = 2e-4  # a fall in the loss by a smaller share does not renew a network's patience
 
@@ -88,7 +88,8 @@ def _epoch(
             updates, state = _optimiser(plan).update(gradient, state, weights)
             weights = optax.apply_updates(weights, updates)
             if average is not None:
-                average = optax.incremental_update(weights, average, min(1, 1 / (AVERAGED_EPOCHS * len(batches))))
+                steps = min(AVERAGED_EPOCHS * len(batches), MOST_AVERAGED_STEPS)
+                average = optax.incremental_update(weights, average, 1 / steps)
             return Progress(weights, average, state), losses
 
         def descend(sizes: jax.Array) -> Weights:
