@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+INSTALL := $(BIN)/pip install --quiet $(PIP_OPTIONS) --constraint constraints.txt --editable
 
 .PHONY: install demo test test-cluster bench bench-quick
 
@@ -11,9 +11,10 @@ install: .venv/.installed
 	$(INSTALL) .
 	touch $@
 
-.venv/.installed-dev: .venv/.installed
+.venv/.installed-dev: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
 	$(INSTALL) ".[dev,cluster]"
-	touch $@
+	touch .venv/.installed $@
 
 .venv/.installed-bench: .venv/.installed
 	$(INSTALL) ".[bench]"
@@ -29,7 +30,7 @@ test: .venv/.installed-dev
 	rm -rf build/typed && mkdir -p build/typed && cp -R atmos_dagster build/typed/
 	cp -R assets resources build/typed/atmos_dagster/
 	$(BIN)/mypy build/typed/atmos_dagster
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadgroup
 
 # Needs redis-server and PostgreSQL's programs; it starts its own servers.
 test-cluster: .venv/.installed-dev

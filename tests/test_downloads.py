@@ -40,7 +40,7 @@ def test_init_and_run_finish_through_failures(atmos, tmp_path, name, latitude, l
             "2003 to 2025" in atmos(tmp_path, "init", ".", "--site", name, "--lat", latitude, "--lon", longitude).text
         )
         with (tmp_path / "atmos.toml").open("a") as file:
-            file.write('years = [2025, 2026]\nmodels = ["knn"]\n')
+            file.write('years = [2025, 2026]\nmodels = ["knn"]\nforecast_from = "none"\n')
         outcome = atmos(tmp_path, "run")
     assert outcome.code == 0 and "HTTP 429" in outcome.text
     assert len(requests_in(tmp_path / "log")) == 2 * 10 + len(faults)

@@ -80,7 +80,7 @@ def test_a_station_network_keeps_its_nearest_stations_and_gaps(read):
         xr.Dataset({"T": (("id", "time"), values)}, places | {"time": TIMES}),
         Region(latitude=45, longitude=5, box=(2, 1)),
     )
-    assert list(fields.values) == ["t_lyon_drop", "t_m_con"]
+    assert list(fields.values) == ["t_lyon_drop", "t_mâcon"]
     np.testing.assert_array_equal(fields.values, values[:2].T)
 
 
