@@ -1,5 +1,6 @@
 """The `atmos` command. Each subcommand imports what it needs, so that `--help` and idle runs are quick."""
 
+import os
 import sys
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
@@ -309,6 +310,8 @@ def status(names: Names = None) -> None:
 
 
 def main() -> None:
+    # OpenMP's threads spin while they wait, which makes boosting ten times slower beside any other work.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     try:
         app()
     except (InputError, OSError) as error:

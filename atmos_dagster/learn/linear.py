@@ -48,6 +48,7 @@ class Logistic(Learner):
         columns = np.flatnonzero(is_occurrence)
         # The solver's small steps run far faster as a thread for each output than with threads inside BLAS.
         with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            warnings.filterwarnings("ignore", "'C' was deprecated")  # its successor needs scikit-learn 1.10
             fits = Parallel(n_jobs=-1, prefer="threads")(
                 delayed(self._fit_occurrence)(X, Y[:, at], folds) for at in columns
             )
