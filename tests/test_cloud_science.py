@@ -290,3 +290,15 @@ def test_a_matchup_table_reads_numbers_and_names_as_they_are_saved(tmp_path, spe
     table = columns.read_columns(path)
     np.testing.assert_array_equal(columns.numbers(table, name, path), [1003.5, np.nan] * 8)
     assert table["site"].iloc[0] == site
+
+
+def test_intervals_from_few_groups_cover_new_groups_better_for_knowing_them():
+    random, groups, coverage = np.random.default_rng(0), np.arange(500) % 5, []
+    for _ in range(60):
+        truth, new = random.normal(0, 1, 5)[groups] + random.normal(0, 0.5, 500), random.normal(0, 1.25**0.5, 500)
+        fits = [
+            Intervals().fit(np.zeros((500, 3)), truth, each).predict(np.zeros((1, 3)))[0] for each in (None, groups)
+        ]
+        coverage.append([((new >= low) & (new <= high)).mean() for low, _, high in fits])
+    unaware, aware = np.mean(coverage, axis=0)
+    assert unaware < 0.85 < aware < 0.95

@@ -208,7 +208,10 @@ def test_the_block_that_judges_a_model_has_no_say_in_it(atmos, tmp_path):
     first = registry(tmp_path).champion().folder
     holdout_from = json.loads((first / "operational/champions.json").read_text())["holdout_from"]
     assert holdout_from > registry(tmp_path).champion().about["test_from"]
-    edit_gauge(tmp_path, lambda gauge: gauge.assign(precip_mm=gauge["precip_mm"].mask(gauge["time"] > holdout_from, gauge.index % 3)))
+    edit_gauge(
+        tmp_path,
+        lambda gauge: gauge.assign(precip_mm=gauge["precip_mm"].mask(gauge["time"] > holdout_from, gauge.index % 3)),
+    )
     assert atmos(tmp_path, "run").code == 0
     second, arrays = registry(tmp_path).versions()[1].folder, list(first.glob("operational/**/*.safetensors"))
     assert len(arrays) > 4 and all(

@@ -80,7 +80,7 @@ def _compare(
         log.info("%s: %s, on %d rows", rows.pipeline.name, name, len(training))
         predict = fit(training, own_validation, logarithm)
         held_out, on_test = (as_quantiles(predict(each)) for each in (validation, np.flatnonzero(rows.is_test)))
-        _, table, entry = calibrated(rows, name, held_out, rows.observed_hpa[validation], on_test)
+        _, table, entry = calibrated(rows, name, held_out, validation, on_test)
         tables.append(table)
         entries.append(
             entry

@@ -29,11 +29,13 @@ MASK_ROWS, FEWEST_CLEAR_ROWS = 150_000, 100
 
 
 def calibrated(
-    rows: Rows, name: str, held_out: np.ndarray, validation_hpa: np.ndarray, on_test: np.ndarray
+    rows: Rows, name: str, held_out: np.ndarray, validation: np.ndarray, on_test: np.ndarray
 ) -> tuple[Intervals, pd.DataFrame, dict[str, Any]]:
-    """A model's intervals, its test predictions and its entry in the summary."""
+    """A model's intervals, test predictions and entry in the summary. `held_out` is for the rows `validation`."""
+    validation_hpa = rows.observed_hpa[validation]
     has_own = bool((held_out[:, 0] != held_out[:, 2]).any())
-    intervals = Intervals(1 if has_own else min(BINS_WITHOUT_OWN_INTERVAL, len(held_out))).fit(held_out, validation_hpa)
+    intervals = Intervals(1 if has_own else min(BINS_WITHOUT_OWN_INTERVAL, len(held_out)))
+    intervals.fit(held_out, validation_hpa, rows.groups[validation])
     test = rows.table[rows.is_test]
     table = pd.DataFrame(
         within_atmosphere(intervals.predict(on_test), test["surface_hpa"].to_numpy()), columns=PRESSURES
@@ -72,9 +74,7 @@ def _calibrate(
     rows: Rows, family: str, raw: np.ndarray, files: list[Path], chart: dict[str, Any] | None = None
 ) -> Result:
     """`raw` holds each training row's held-out quantiles and each test row's."""
-    intervals, table, entry = calibrated(
-        rows, family, raw[~rows.is_test], rows.observed_hpa[~rows.is_test], raw[rows.is_test]
-    )
+    intervals, table, entry = calibrated(rows, family, raw[~rows.is_test], ~rows.is_test, raw[rows.is_test])
     files += intervals.save(rows.pipeline.models_folder / family / "intervals")
     return finish(rows, family, [table], {"models": [entry]}, files, chart)
 
