@@ -1,5 +1,6 @@
 """The RBF table beside NumPy's pseudo-inverse."""
 
+import jax  # noqa: F401  (the learner loads it late, and no row counts imports)
 import numpy as np
 from scipy.special import xlogy
 

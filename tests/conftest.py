@@ -38,6 +38,12 @@ def loopback_only():
         yield
 
 
+@pytest.fixture(autouse=True)
+def blank_figures(monkeypatch):
+    """Figures are built but not painted, which is a quarter of a small run. Commands in a subprocess paint them."""
+    monkeypatch.setattr("matplotlib.figure.Figure.draw", lambda *_: None)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = Path(os.environ.get("ATMOS_REAL_DATA", Path(__file__).parents[2] / "shared" / "data")).resolve()

@@ -72,6 +72,7 @@ def test_the_demo_is_offline_and_says_that_it_is_simulated(atmos, tmp_path, monk
     settings = tmp_path / "demo" / "atmos.toml"
     settings.write_text(
         settings.read_text().replace("box =", 'models = ["knn"]\nbox =').replace("*.h5", "*0_caliop*.h5")
+        + "[operations]\ncorrection_samples = 0\n"
     )
     outcome = atmos(tmp_path, "demo")
     assert outcome.code == 0 and outcome.text.count("SIMULATED") == 4

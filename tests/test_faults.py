@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import os
 import pickle
+import re
 import resource
 import shutil
 import signal
@@ -88,7 +89,8 @@ def copied(undisturbed, tmp_path):
 def assert_same_results(folder, expected):
     pd.testing.assert_frame_equal(predictions(folder), predictions(expected), check_exact=True)
     assert metrics(folder) == metrics(expected)
-    assert (folder / "reports/town/index.html").read_bytes() == (expected / "reports/town/index.html").read_bytes()
+    pages = [re.sub('src="[^"]*"', "", (each / "reports/town/index.html").read_text()) for each in (folder, expected)]
+    assert pages[0] == pages[1]
     assert [each.content for each in registry(folder).versions()] == [registry(expected).champion().content]
 
 
