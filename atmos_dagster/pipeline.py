@@ -9,6 +9,7 @@ import logging
 import pkgutil
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -35,6 +36,7 @@ class Step:
     settings: Callable[..., Any] = dict  # all else that the result depends on; takes any part
     kinds: tuple[str, ...] = ()
     partitioned: bool = False
+    overlaps: bool = False  # whether one part may be read while another is written
     checks: str | None = None  # the step whose result this one checks
     blocking: bool = False
     after: tuple[str, ...] = ()  # steps that come first in a run, but that may be out of date
@@ -240,23 +242,27 @@ class Pipeline:
         """Bring one step up to date, for the given parts or all, and return its stamps."""
         step, started, failure = self.steps[name], time.monotonic(), self.folder / "failures" / f"{name}.json"
         log.info("%s: %s started", self.name, name, extra={"under_way": True})
-        with self.lock(name):
+        with self.lock(name), ThreadPoolExecutor(2) as threads:
             upstream = self._upstream(step)
-            stamps, redone = [], 0
-            for part in parts or self._parts(name):
-                wanted, stamp = self._fingerprint(step, part, upstream), self.stamp(name, part)
-                if not stamp or stamp.fingerprint != wanted:
-                    try:
-                        stamp, redone = self._compute(step, part, wanted), redone + 1
-                    except Exception as error:
-                        write_json(failure, {"message": explain(error)})
-                        raise
-                stamps.append(stamp)
+            wanted = {part: self._fingerprint(step, part, upstream) for part in parts or self._parts(name)}
+            kept = {
+                part: stamp
+                for part in wanted
+                if (stamp := self.stamp(name, part)) and stamp.fingerprint == wanted[part]
+            }
+            redone = [part for part in wanted if part not in kept]
+            for_each: Callable[..., Iterator[Stamp]] = threads.map if step.overlaps else map
+            try:
+                kept |= zip(redone, for_each(lambda part: self._compute(step, part, wanted[part]), redone), strict=True)
+            except Exception as error:
+                write_json(failure, {"message": explain(error)})
+                raise
             failure.unlink(missing_ok=True)
+        stamps = [kept[part] for part in wanted]
         if step.checks and not stamps[0].passed and not step.blocking:
             log.warning("%s: %s", self.name, stamps[0].summary)
         elif redone and not step.checks:
-            summary = f"{redone} of {len(self.parts)} {self.part_noun}" if step.partitioned else stamps[0].summary
+            summary = f"{len(redone)} of {len(self.parts)} {self.part_noun}" if step.partitioned else stamps[0].summary
             log.info("%s: %-12s %s (%.1f s)", self.name, name, summary, time.monotonic() - started)
         return stamps
 

@@ -16,17 +16,18 @@ from atmos_dagster.files import atomic
 
 NOTES_KEY = b"atmos"
 MANY_COLUMNS = 400
+BUFFER_BYTES = 1 << 20
 
 
 def write_table(path: Path, table: pd.DataFrame | pa.Table, **notes: Any) -> Path:
     arrow = table if isinstance(table, pa.Table) else pa.Table.from_pandas(table, preserve_index=False, nthreads=1)
     arrow = arrow.replace_schema_metadata({NOTES_KEY: json.dumps(notes)})
     text_columns = [field.name for field in arrow.schema if pa.types.is_large_string(field.type)]
-    with atomic(path) as temporary:
+    with atomic(path) as temporary, pa.output_stream(temporary, None, BUFFER_BYTES) as stream:
         # Dictionaries, statistics and compression cost more than they save on thousands of float columns.
         compression = "none" if arrow.num_columns > MANY_COLUMNS else "snappy"
         options = {"use_dictionary": text_columns, "write_statistics": False, "compression": compression}
-        pq.write_table(arrow, temporary, write_page_checksum=True, **options)
+        pq.write_table(arrow, stream, write_page_checksum=True, **options)
     return path
 
 

@@ -40,7 +40,7 @@ any_value("end") FILTER (lead_hours = {lead}) AS window_end_{lead}h"""
 def _catalogue(pipeline: SitePipeline, notes: list[dict[str, Any]]) -> pd.DataFrame:
     """The columns that the models may use."""
     catalogues = {
-        f"{', '.join(pipeline.site.predictors)} ({year})": pd.DataFrame(each["catalogue"])
+        f"{', '.join(pipeline.site.predictors)} ({year})": each["catalogue"]
         for year, each in zip(pipeline.years, notes, strict=True)
     }
     catalogue = merge_catalogues(catalogues)

@@ -58,6 +58,7 @@ def data_steps(pipeline: "SitePipeline") -> list[Step]:
             settings=pipeline.fields_settings,
             kinds=("parquet",),
             partitioned=True,
+            overlaps=not site.downloads_fields,  # a paced download could hold up Ctrl-C for minutes
         ),
         check("fields_gaps", "fields", "Reports the missing analyses.", blocking=False),
         check("fields_possible", "fields", "Every recognised field is within its physical range."),

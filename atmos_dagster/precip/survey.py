@@ -37,8 +37,8 @@ def _own_predictors(pipeline: SitePipeline) -> tuple[timing.Analyses, dict[str, 
     times, file_years, widths = defaultdict(list), {}, set()
     for file in pipeline.predictor_files:
         outline = netcdf.read_outline(file, pipeline.site)
-        widths |= {(name, count) for name, (_, count) in outline.items()}
-        variables = {name: each for name, (each, _) in outline.items() if len(each)}
+        widths |= {(layer.field, len(outline.places.names)) for layer in outline.layers}
+        variables = {layer.variable: known for layer in outline.layers if len(known := layer.times.dropna())}
         for name, each in variables.items():
             times[name.lower()].append(each.to_numpy())
         if variables:
@@ -82,7 +82,7 @@ def take_survey(pipeline: SitePipeline) -> Survey:
     columns = psl.FIELDS * site.box[0] * site.box[1]
     if not site.downloads_fields:
         analyses, file_years, columns = _own_predictors(pipeline)
-        cell_degrees = netcdf.read_cell_degrees(Path(next(iter(file_years))))
+        cell_degrees = netcdf.read_outline(Path(next(iter(file_years))), site).cell_degrees
         with_fields = {year for first, last in file_years.values() for year in range(first, last + 1)}
     with_truth = set(gauge.records.dropna()["start"].dt.year) if gauge else set(R1_YEARS)
     years = _years(pipeline, with_fields, with_truth)

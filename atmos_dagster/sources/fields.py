@@ -2,9 +2,11 @@
 
 import re
 import unicodedata
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -39,10 +41,16 @@ def unit_spelling(units: str) -> str:
     return re.sub(r"[\s*^°_]", "", units.lower())
 
 
+@lru_cache(maxsize=MAX_COLUMNS)
 def place_name(latitude: float, longitude: float) -> str:
     """42.5, -72.5 is `42p5n_72p5w`."""
     north, east = round(latitude, 3), round(longitude, 3)
     return f"{abs(north):g}{'ns'[north < 0]}_{abs(east):g}{'ew'[east < 0]}".replace(".", "p")
+
+
+def as_lists(catalogue: pd.DataFrame) -> dict[str, list]:
+    """A catalogue as it is stored. `to_dict` takes ten times as long."""
+    return {str(key): column.to_numpy().tolist() for key, column in catalogue.items()}
 
 
 @dataclass(frozen=True)
@@ -54,10 +62,13 @@ class Fields:
     simulated: bool = False
 
     def save(self, path: Path) -> Path:
-        columns = np.ascontiguousarray(self.values.to_numpy(np.float32).T)
-        arrays = [pa.array(self.values.index), *(pa.array(each, from_pandas=True) for each in columns)]
-        table = pa.Table.from_arrays(arrays, ["time", *self.values.columns])
-        return write_table(path, table, catalogue=self.catalogue.to_dict("list"), simulated=self.simulated)
+        columns, rows = self.values.to_numpy(np.float32).T, len(self.values)
+        flat = pa.array(columns.ravel(), from_pandas=True)
+        arrays = [pa.array(self.values.index), *(flat.slice(at * rows, rows) for at in range(len(columns)))]
+        # Columns that cannot hold a null are a quarter quicker to write.
+        floats = [pa.field(name, pa.float32(), bool(flat.null_count)) for name in self.values.columns.tolist()]
+        table = pa.Table.from_arrays(arrays, schema=pa.schema([("time", arrays[0].type), *floats]))
+        return write_table(path, table, catalogue=as_lists(self.catalogue), simulated=self.simulated)
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -77,18 +88,21 @@ class Fields:
         return cls(pd.DataFrame(index=pd.DatetimeIndex([], name="time")), pd.DataFrame(columns=CATALOGUE_KEYS))
 
 
-def merge_catalogues(catalogues: dict[str, pd.DataFrame]) -> pd.DataFrame:
+def merge_catalogues(catalogues: Mapping[str, Mapping[str, list]]) -> pd.DataFrame:
     """Every column once. The keys name where each catalogue came from, for messages."""
-    every = pd.concat([each.assign(origin=origin) for origin, each in catalogues.items() if len(each)])
-    variants = every.drop_duplicates(["field", "units"])
-    variants = variants.assign(spelling=variants["units"].map(unit_spelling)).drop_duplicates(["field", "spelling"])
-    for field, rows in variants[variants.duplicated("field", keep=False)].groupby("field"):
-        first, second = rows.iloc[0], rows.iloc[1]
-        raise InputError(
-            f"{field} is in {first['units']!r} in {first['origin']} but in {second['units']!r} in "
-            f"{second['origin']}. Convert the files to one unit."
-        )
-    return every.drop_duplicates("column")[CATALOGUE_KEYS].reset_index(drop=True)
+    first_seen: dict[str, tuple[str, str]] = {}
+    rows: dict[str, tuple] = {}
+    for origin, each in catalogues.items():
+        for field, units in dict.fromkeys(zip(each["field"], each["units"], strict=True)):
+            earlier_units, earlier_origin = first_seen.setdefault(field, (units, origin))
+            if unit_spelling(units) != unit_spelling(earlier_units):
+                raise InputError(
+                    f"{field} is in {earlier_units!r} in {earlier_origin} but in {units!r} in {origin}. "
+                    "Convert the files to one unit."
+                )
+        for row in zip(*(each[key] for key in CATALOGUE_KEYS), strict=True):
+            rows.setdefault(row[0], row)
+    return pd.DataFrame(list(rows.values()), columns=CATALOGUE_KEYS)
 
 
 def require_small_enough(columns: int, times: int, where: str) -> None:
@@ -99,29 +113,42 @@ def require_small_enough(columns: int, times: int, where: str) -> None:
         )
 
 
-def merge(parts: dict[str, Fields]) -> Fields:
-    """Join parts by time stamp and column. Where two overlap they must agree."""
-    parts = {origin: part for origin, part in parts.items() if part.values.size}
-    if not parts:
-        return Fields.empty()
-    catalogue = merge_catalogues({origin: part.catalogue for origin, part in parts.items()})
-    columns = pd.Index(catalogue["column"].to_list())
-    times = pd.DatetimeIndex(np.unique(np.concatenate([part.values.index for part in parts.values()])), name="time")
-    values = np.full((len(times), len(columns)), np.nan, np.float32, order="F")
-    for origin, part in parts.items():
-        rows, own = times.get_indexer(part.values.index), columns.get_indexer(part.values.columns)
-        cells = (slice(None), own) if times.equals(part.values.index) else np.ix_(rows, own)
-        earlier, new = values[cells], part.values.to_numpy()
-        if not np.isnan(earlier).all():
+class Block(NamedTuple):
+    origin: str  # for messages
+    times: pd.DatetimeIndex
+    columns: list[str]
+    values: np.ndarray
+
+
+def join(blocks: Sequence[Block], catalogue: pd.DataFrame, simulated: bool) -> Fields:
+    """Lay blocks into one table by time stamp and column. Where two overlap they must agree."""
+    position = {name: at for at, name in enumerate(catalogue["column"].to_list())}
+    times = pd.DatetimeIndex(np.unique(np.concatenate([block.times for block in blocks])), name="time")
+    values = np.full((len(times), len(position)), np.nan, np.float32, order="F")
+    is_begun = np.zeros(len(position), bool)
+    for origin, own_times, names, new in blocks:
+        own = np.array([position[name] for name in names])
+        cells = (slice(None), own) if times.equals(own_times) else np.ix_(times.get_indexer(own_times), own)
+        if is_begun[own].any() and not np.isnan(earlier := values[cells]).all():
             # Two packings of the same data differ a little.
-            slack = 0.02 * part.values.std(ddof=0).to_numpy() + 1e-4 * np.abs(new)
+            slack = 0.02 * pd.DataFrame(new).std(ddof=0).to_numpy() + 1e-4 * np.abs(new)
             for row, column in np.argwhere(np.abs(earlier - new) > slack)[:1]:
                 raise InputError(
-                    f"{origin} and another predictor file give different values of "
-                    f"{part.values.columns[column]} at {part.values.index[row]}. Leave one of them out of "
-                    "`predictors`, or rename the variable in one."
+                    f"{origin} and another predictor file give different values of {names[column]} at "
+                    f"{own_times[row]}. Leave one of them out of `predictors`, or rename the variable in one."
                 )
             new = np.where(np.isnan(earlier), new, earlier)
-        values[cells] = new
-    simulated = any(part.simulated for part in parts.values())
-    return Fields(pd.DataFrame(values, times, columns, copy=False), catalogue, simulated)
+        values[cells], is_begun[own] = new, True
+    return Fields(pd.DataFrame(values, times, list(position), copy=False), catalogue, simulated)
+
+
+def merge(parts: dict[str, Fields]) -> Fields:
+    """`join` for whole tables. The keys name where each came from."""
+    if not (parts := {origin: part for origin, part in parts.items() if part.values.size}):
+        return Fields.empty()
+    blocks = [
+        Block(origin, each.values.index, each.values.columns.tolist(), each.values.to_numpy())
+        for origin, each in parts.items()
+    ]
+    catalogue = merge_catalogues({origin: as_lists(part.catalogue) for origin, part in parts.items()})
+    return join(blocks, catalogue, any(part.simulated for part in parts.values()))

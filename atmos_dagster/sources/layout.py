@@ -1,5 +1,6 @@
 """Where a netCDF file keeps its times, levels and places, and which of them a site needs."""
 
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ MAX_AXIS_LENGTH, MAX_GRID_POINTS = 5_000_000, 100_000_000
 USUAL_LEVELS_HPA = (300, 500, 700, 850, 1000)
 MOST_LEVELS_READ_WHOLE = 6
 HPA_PER_UNIT = {"hpa": 1, "mb": 1, "mbar": 1, "millibar": 1, "millibars": 1, "pa": 0.01}
+_ONE_THREAD = threading.RLock()  # the netCDF library is not thread-safe
 
 
 def _require_whole(dataset: xr.Dataset, path: Path) -> None:
@@ -33,7 +35,7 @@ def _require_whole(dataset: xr.Dataset, path: Path) -> None:
 
 @contextmanager
 def open_netcdf(path: Path) -> Iterator[xr.Dataset]:
-    with warnings.catch_warnings():
+    with _ONE_THREAD, warnings.catch_warnings():
         warnings.simplefilter("ignore", xr.SerializationWarning)  # PSL's packed files have two fill values
         try:
             with xr.open_dataset(
@@ -57,7 +59,7 @@ def _find(dataset: xr.Dataset, names: tuple[str, ...], standard_name: str, path:
         raise InputError(f"{path} has no {standard_name} coordinate. Name it {' or '.join(names)}.")
     if dataset.variables[found[0]].size > MAX_AXIS_LENGTH:
         raise InputError(f"{path}: its {standard_name} has over {MAX_AXIS_LENGTH:,} values. Cut it to what is needed.")
-    return dataset[found[0]]
+    return dataset[found[0]].load()
 
 
 def time_axis(dataset: xr.Dataset, path: Path) -> xr.DataArray:
@@ -71,7 +73,7 @@ def decode_times(numbers: np.ndarray, axis: xr.DataArray, path: Path) -> pd.Date
     attrs = {key: axis.attrs[key] for key in ("units", "calendar") if key in axis.attrs}
     stamps = np.full(len(numbers), np.datetime64("NaT"), "datetime64[us]")
     try:
-        decoded = xr.decode_cf(xr.Dataset({"stamp": ("row", numbers[known], attrs)}))["stamp"].to_numpy()
+        decoded = xr.coders.CFDatetimeCoder().decode(xr.Variable("row", numbers[known], attrs)).to_numpy()
     except (ValueError, OverflowError):
         decoded = numbers
     if decoded.dtype.kind != "M":
@@ -121,15 +123,14 @@ def place_axes(dataset: xr.Dataset, path: Path) -> tuple[xr.DataArray, xr.DataAr
 
 
 def cell_degrees(axis: xr.DataArray) -> float:
-    steps = np.abs(np.diff(np.atleast_1d(axis).astype(float)))
+    steps = np.abs(np.diff(np.atleast_1d(axis.values).astype(float)))
     return round(float(np.median(steps)), 4) if len(steps) else 0
 
 
-def choose_places(dataset: xr.Dataset, region: Region, path: Path) -> Places:
-    lat, lon = place_axes(dataset, path)
+def choose_places(dataset: xr.Dataset, lat: xr.DataArray, lon: xr.DataArray, region: Region, path: Path) -> Places:
     if lat.ndim > 1 or lon.ndim > 1:
         raise InputError(f"{path} is on a curved or projected grid. Regrid it to latitude and longitude.")
-    latitude, longitude = np.atleast_1d(lat).astype(float), east_of(np.atleast_1d(lon).astype(float), 0)
+    latitude, longitude = np.atleast_1d(lat.values).astype(float), east_of(np.atleast_1d(lon.values).astype(float), 0)
     names, near_km = None, float(NEAR_STATIONS_KM)
     if lat.dims == lon.dims:
         away_km = distance_km(latitude, longitude, region.latitude, region.longitude)
