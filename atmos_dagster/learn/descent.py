@@ -17,12 +17,13 @@ from atmos_dagster.learn.networks import (
     Weights,
     forward,
     initial_weights,
-    mean_losses,
     spread,
     squared_norms,
+    summed_losses,
 )
 
 AVERAGED_EPOCHS, MOST_AVERAGED_STEPS = 2, 1000
+ROWS_WORTH_TWO_LANES = 1000
 VALIDATION_ROWS = 4096  # at a time, which bounds the memory
 SMALLEST_GAIN = 2e-4  # a fall in the loss by a smaller share does not renew a network's patience
 
@@ -64,23 +65,34 @@ def _begin(plan: Plan, weights: Weights) -> tuple[Progress, Weights]:
     return Progress(weights, average, state), jax.tree.map(jnp.copy, weights)
 
 
+def _lanes(plan: Plan, rows: Rows, batch: jax.Array, key: jax.Array, nodes: int) -> list[tuple[Any, ...]]:
+    """A batch's inputs, dropout mask, targets and weights. A large one comes in halves, which keep two cores busy."""
+    x, y, weight = rows.x[batch], rows.y[batch], rows.in_training[:, batch, None] * rows.weight[batch][None]
+    weight, kept = weight / jnp.maximum(weight.sum((1, 2), keepdims=True), 1e-6), None
+    if rows.jitter is not None:
+        x += rows.jitter * jax.random.normal(jax.random.fold_in(key, 1), x.shape)
+    if plan.dropout:  # the folds share their masks, which saves most of the random numbers
+        chance = jax.random.uniform(key, (len(x), x.shape[1] + nodes))
+        kept_inputs, kept = jnp.split((chance >= plan.dropout) / (1 - plan.dropout), [x.shape[1]], axis=1)
+        x = x * kept_inputs
+    half = len(x) // 2
+    lanes = [slice(half), slice(half, None)] if len(x) >= ROWS_WORTH_TWO_LANES else [slice(None)]
+    return [(x[own], None if kept is None else kept[own], y[None, own], weight[:, own]) for own in lanes]
+
+
 @partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _epoch(
     plan: Plan, progress: Progress, rows: Rows, batches: jax.Array, key: jax.Array
 ) -> tuple[Progress, jax.Array]:
     def step(progress: Progress, drawn: tuple[jax.Array, jax.Array]) -> tuple[Progress, jax.Array]:
         (weights, average, state), (batch, key) = progress, drawn
-        x, y, weight = (rows.x[batch], rows.y[batch][None], rows.in_training[:, batch, None] * rows.weight[batch][None])
-        kept = None
-        if rows.jitter is not None:
-            x += rows.jitter * jax.random.normal(jax.random.fold_in(key, 1), x.shape)
-        if plan.dropout:  # the folds share their masks, which saves most of the random numbers
-            chance = jax.random.uniform(key, (len(x), x.shape[1] + weights.first.shape[2]))
-            kept_inputs, kept = jnp.split((chance >= plan.dropout) / (1 - plan.dropout), [x.shape[1]], axis=1)
-            x = x * kept_inputs
+        lanes = _lanes(plan, rows, batch, key, weights.first.shape[2])
 
         def total(weights: Weights) -> tuple[jax.Array, jax.Array]:
-            losses = mean_losses(plan, forward(plan, weights, x, kept, rough=plan.optimiser == "adam"), y, weight)
+            losses: Any = sum(
+                summed_losses(plan, forward(plan, weights, x, kept, rough=plan.optimiser == "adam"), y, weight)
+                for x, kept, y, weight in lanes
+            )
             return losses.sum(), losses
 
         gradient, losses = jax.grad(total, has_aux=True)(weights)
@@ -110,7 +122,7 @@ def _validate(plan: Plan, weights: Weights, chunks: tuple[jax.Array, ...]) -> tu
     def score(chunk: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
         x, y, weight = chunk
         outputs = forward(plan, weights, x)
-        return mean_losses(plan, outputs, y, weight) * weight.sum((1, 2))[None], link(plan.is_occurrence, outputs)
+        return summed_losses(plan, outputs, y, weight), link(plan.is_occurrence, outputs)
 
     totals, outputs = jax.lax.map(score, chunks)
     return totals.sum(0) / jnp.maximum(chunks[2].sum((0, 2, 3)), 1e-6)[None], outputs.swapaxes(0, 1)

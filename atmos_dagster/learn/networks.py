@@ -97,13 +97,17 @@ def _bfloat16(values: jax.Array) -> jax.Array:
     return jax.lax.bitcast_convert_type((bits >> 16).astype(jnp.uint16), jnp.bfloat16)
 
 
-@jax.custom_jvp
+@jax.custom_vjp
 def _rough_product(x: jax.Array, matrix: jax.Array) -> jax.Array:
     """With factors rounded to bfloat16: nearly twice as fast on recent hardware, and far finer than a batch's noise."""
-    return jnp.matmul(_bfloat16(x), _bfloat16(matrix), preferred_element_type=jnp.float32)
+    # The barrier keeps a transpose out of the product, where it would rule out the fast kernel.
+    factors = jax.lax.optimization_barrier((_bfloat16(x), _bfloat16(matrix)))
+    return jnp.matmul(*factors, preferred_element_type=jnp.float32)
 
 
-_rough_product.defjvps(None, lambda change, _, x, matrix: x @ change)
+_rough_product.defvjp(
+    lambda x, matrix: (_rough_product(x, matrix), x), lambda x, slope: (None, _rough_product(x.T, slope))
+)
 
 
 def forward(
@@ -127,8 +131,8 @@ def forward(
     return jnp.concatenate(outputs)
 
 
-def mean_losses(plan: Plan, outputs: jax.Array, y: jax.Array, weight: jax.Array) -> jax.Array:
-    """Each network's mean loss. `y` and `weight` broadcast to (fold, row, output)."""
+def summed_losses(plan: Plan, outputs: jax.Array, y: jax.Array, weight: jax.Array) -> jax.Array:
+    """Each network's weighted sum of losses. `y` and `weight` broadcast to (fold, row, output)."""
     loss = (link(plan.is_occurrence, outputs) - y[None]) ** 2
     if plan.quantiles:
         level, short = np.array(plan.quantiles, np.float32)[None, None, None], y[None] - outputs
@@ -136,7 +140,7 @@ def mean_losses(plan: Plan, outputs: jax.Array, y: jax.Array, weight: jax.Array)
     elif plan.loss == "cross-entropy":
         entropy = optax.sigmoid_binary_cross_entropy(outputs, jnp.broadcast_to(y[None], outputs.shape))
         loss = jnp.where(np.array(plan.is_occurrence)[None, None, None], entropy, loss / 2)
-    return (loss * weight[None]).sum((2, 3)) / jnp.maximum(weight.sum((1, 2)), 1e-6)[None]
+    return (loss * weight[None]).sum((2, 3))
 
 
 def select(plan: Plan, weights: Weights, chosen: int) -> list[np.ndarray]:
