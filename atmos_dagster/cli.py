@@ -1,5 +1,7 @@
 """The `atmos` command. Each subcommand imports what it needs, so that `--help` and idle runs are quick."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -312,6 +314,9 @@ def status(names: Names = None) -> None:
 def main() -> None:
     # OpenMP's threads spin while they wait, which makes boosting ten times slower beside any other work.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    # Importing the libraries makes millions of lasting objects, which the collector would keep searching in vain.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except (InputError, OSError) as error:

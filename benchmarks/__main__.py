@@ -34,6 +34,7 @@ def main() -> None:
         parser.error(f"there is no {name}; choose from {', '.join(names)}")
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they can slow NumPy, and so the peers
         os.environ.pop(name, None)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # as installed, a package is compiled once
     os.environ["KERAS_BACKEND"] = "jax"
     shares, succeeded = [1.0] * (not options.quick) + [0.1] * (not options.full), []
     for target in [names[name] for name in options.names] or [*SKILL, *SPEED, *WHOLE_RUNS]:

@@ -1,31 +1,31 @@
 """Run a prediction in NumPy or in JAX, whichever is quicker. Its code takes its library from its input."""
 
 from collections.abc import Callable, Hashable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-ROWS_PER_CHUNK = 4096
+FEWEST_ROWS_FOR_JAX = 4096  # below this, loading JAX and compiling would take far longer than the arithmetic
+BLOCKS_PER_CALL, ROWS_PER_BLOCK = 8, 1024  # a block's layers stay in the cache
 Function = Callable[[Any, Any, Any], Any]  # of fixed settings, arrays and rows
 
 
 @cache
-def _compiled(function: Function) -> Function:
+def _compiled(function: Function, settings: Hashable) -> Callable[[Any, Any], Any]:
     import jax
 
-    return jax.jit(function, static_argnums=0)
+    return jax.jit(lambda arrays, blocks: jax.lax.map(partial(function, settings, arrays), blocks))
 
 
 def apply(function: Function, settings: Hashable, arrays: Any, X: np.ndarray) -> np.ndarray:
-    """For less than a chunk, loading JAX and compiling would take far longer than the arithmetic."""
-    if len(X) < ROWS_PER_CHUNK:
+    if len(X) < FEWEST_ROWS_FOR_JAX:
         return function(settings, arrays, X)
     import jax
 
-    compiled, arrays = _compiled(function), jax.device_put(arrays)
-    # The last chunk overlaps the one before, so that all have one shape.
-    starts = [*range(0, len(X) - ROWS_PER_CHUNK, ROWS_PER_CHUNK), len(X) - ROWS_PER_CHUNK]
+    compiled, arrays, rows = _compiled(function, settings), jax.device_put(arrays), BLOCKS_PER_CALL * ROWS_PER_BLOCK
+    *whole, last = np.split(X, range(rows, len(X), rows))
+    chunks = [*whole, np.pad(last, ((0, rows - len(last)), (0, 0)))]  # so that all have one shape
     with jax.default_matmul_precision("highest"):  # a GPU would round the factors, and then differ from NumPy
-        *whole, last = (np.asarray(compiled(settings, arrays, X[start : start + ROWS_PER_CHUNK])) for start in starts)
-    return np.concatenate([*whole, last[-len(X) % ROWS_PER_CHUNK :]])
+        outputs = [compiled(arrays, chunk.reshape(BLOCKS_PER_CALL, ROWS_PER_BLOCK, -1)) for chunk in chunks]
+    return np.concatenate(outputs).reshape(len(chunks) * rows, -1)[: len(X)]
