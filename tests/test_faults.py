@@ -187,7 +187,7 @@ def test_a_damaged_or_foreign_model_is_refused_and_never_run(tmp_path, suffix):
 def test_damage_to_a_version_or_a_table_is_named_and_its_remedy_works(atmos, undisturbed, copied):
     version = registry(copied).champion().folder
     path = version / "operational/logistic/calibration_6h.json"
-    path.write_text(path.read_text().replace('"shape": ', '"shape": 1'))
+    path.write_text(path.read_text().replace('"dispersion": ', '"dispersion": 1'))
     outcome = atmos(copied, "forecast")
     assert outcome.code == 1 and "v0001 is damaged" in outcome.text and not list(copied.glob("forecasts/town/*"))
     shutil.rmtree(version)

@@ -94,3 +94,15 @@ def test_derived_fields():
         0,
     ]
     assert recognise("pressure_tendency_3h", "Pa") is None
+
+
+def test_the_range_narrows_in_proportion_as_the_rain_gets_heavier():
+    random = np.random.default_rng(0)
+    score = random.uniform(0, 3, 20_000)
+    shape, wet = np.exp(score / 2) / 2, random.random(len(score)) < 0.5
+    observed_mm = wet * (1 + random.gamma(shape, np.exp(score) / shape))
+    raw = np.column_stack([np.full(len(score), 0.5), score])[:, None]
+    forecast = Calibration(1.0).fit(raw, observed_mm, Folds.in_blocks(np.arange(len(raw)), 3, 0)).predict(raw)
+    below = observed_mm < forecast.quantile_mm(0.625)  # the lowest quarter of the wet half
+    for own in (score < 1, score > 2):
+        assert below[own].mean() == pytest.approx(0.625, abs=0.02)

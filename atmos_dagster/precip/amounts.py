@@ -16,6 +16,7 @@ from atmos_dagster.learn.base import Stored
 from atmos_dagster.learn.folds import Folds
 
 RESOLUTION_MM = 0.1
+VARIANCE_POWER = 1.5  # of the mean excess: heavier rain is less uncertain in proportion to its size
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 
@@ -39,7 +40,7 @@ class Distribution:
     drizzle_chance: np.ndarray  # if not wet
     drizzle_top_mm: float
     excess_mm: np.ndarray  # the mean, if wet
-    shape: float
+    shape: np.ndarray | float
 
     @property
     def mean_mm(self) -> np.ndarray:
@@ -97,20 +98,19 @@ class Calibration(Stored):
         occurrence = calibration.fit_probability(columns, wet)
         probability = self._probability(occurrence, scores)
         drizzle = ~wet & (observed_mm > 0)
+        drizzle_top_mm = 2 * observed_mm[drizzle].mean() if drizzle.any() else 0
         self.notes_ = {
             "validation_brier": float(np.mean((validation - wet) ** 2)),
             "cutoff": calibration.best_cutoff(validation, wet),
             "largest_score": max(0, float(scores[:, :, 1].max())),
-            "drizzle_top_mm": min(2 * float(observed_mm[drizzle].mean()), self.threshold_mm - RESOLUTION_MM)
-            if drizzle.any()
-            else 0,
+            "drizzle_top_mm": max(0, float(min(drizzle_top_mm, self.threshold_mm - RESOLUTION_MM))),
         }
-        self.notes_["drizzle_top_mm"] = max(0, self.notes_["drizzle_top_mm"])
         amount_columns = self._amount_columns(scores, probability)
         excess_mm = np.maximum(observed_mm[wet] - self.threshold_mm, RESOLUTION_MM / 4)
         excess = calibration.fit_positive_mean(amount_columns[wet], excess_mm)
-        relative = excess_mm / np.exp(calibration.linear(excess, amount_columns[wet]))
-        self.notes_["shape"] = float(np.clip(relative.mean() ** 2 / max(relative.var(), 1e-6), 0.2, 20))
+        mean_mm = np.exp(calibration.linear(excess, amount_columns[wet]))
+        dispersion = np.mean((excess_mm - mean_mm) ** 2 / mean_mm**VARIANCE_POWER)
+        self.notes_["dispersion"] = float(np.clip(dispersion, 0.01, 50))
         self.arrays_ = {
             "occurrence": occurrence,
             "excess": excess,
@@ -125,11 +125,12 @@ class Calibration(Stored):
     def predict(self, scores: np.ndarray) -> Distribution:
         probability = self._probability(self.arrays_["occurrence"], scores)
         columns = self._amount_columns(scores, probability)
+        excess_mm = np.exp(calibration.linear(self.arrays_["excess"], columns))
         return Distribution(
             self.threshold_mm,
             probability,
             expit(calibration.linear(self.arrays_["drizzle"], columns[:, :1])),
             self.notes_["drizzle_top_mm"],
-            np.exp(calibration.linear(self.arrays_["excess"], columns)),
-            self.notes_["shape"],
+            excess_mm,
+            excess_mm ** (2 - VARIANCE_POWER) / self.notes_["dispersion"],
         )
