@@ -1,11 +1,11 @@
 """The names of jobs, and which of their runs are really under way."""
 
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 
 import dagster as dg
-from filelock import FileLock, Timeout
 
 from atmos_dagster.config import identifier
+from atmos_dagster.files import locked
 from atmos_dagster.pipeline import Pipeline
 
 FORECAST_JOB, VERIFICATION_JOB = "forecasts", "verification"
@@ -18,9 +18,9 @@ def job_name(site: str) -> str:
     return f"{identifier(site)}_job"
 
 
-def command_lock(pipeline: Pipeline) -> FileLock:
+def command_lock(pipeline: Pipeline, wait: bool = True) -> AbstractContextManager[None]:
     """Held while `atmos run` works on a site."""
-    return FileLock(pipeline.folder / "command.lock")
+    return locked(pipeline.folder / "command.lock", wait=wait)
 
 
 def close_dead_commands(instance: dg.DagsterInstance, site: str) -> None:
@@ -37,6 +37,6 @@ def close_dead_launches(instance: dg.DagsterInstance) -> None:
 
 
 def is_busy(instance: dg.DagsterInstance, pipeline: Pipeline) -> bool:
-    with suppress(Timeout), command_lock(pipeline).acquire(blocking=False):
+    with suppress(BlockingIOError), command_lock(pipeline, wait=False):
         close_dead_commands(instance, pipeline.name)
     return bool(instance.get_runs(dg.RunsFilter(job_name=job_name(pipeline.name), statuses=UNFINISHED), limit=1))

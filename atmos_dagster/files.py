@@ -37,11 +37,11 @@ def remove_abandoned(folder: Path) -> None:
 
 
 @contextmanager
-def locked(path: Path, shared: bool = False) -> Iterator[None]:
-    """Wait for a lock that readers can share. The system frees it if the process dies."""
+def locked(path: Path, shared: bool = False, wait: bool = True) -> Iterator[None]:
+    """A lock that readers can share, freed if the process dies. Without `wait`, a taken one is a `BlockingIOError`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a+") as file:
-        fcntl.flock(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
         yield
 
 

@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 from pathlib import Path
+from string import Template
 from typing import NoReturn
 
 from atmos_dagster.config import Project
@@ -14,7 +15,7 @@ from atmos_dagster.errors import InputError
 from atmos_dagster.files import fingerprint, write_text
 
 LOOPBACK = "127.0.0.1"
-SETTINGS = """\
+SETTINGS = Template("""\
 telemetry:
   enabled: false
 nux:
@@ -28,18 +29,17 @@ python_logs:
 concurrency:
   runs:
     tag_concurrency_limits:  # one training at a time bounds memory, and leaves room for forecasts
-      - {key: atmos/lane, value: {applyLimitPerUniqueValue: true}, limit: 1}
+      - {key: atmos/lane, value: {applyLimitPerUniqueValue: true}, limit: $runs_in_a_lane}
       - {key: dagster/backfill, limit: 2}
-"""
+""")
 
 
 def dagster_home(project: Project) -> Path:
     """The instance's folder, one for each database. Its `dagster.yaml` is written once, and is then the user's."""
-    name, text = "dagster", SETTINGS
+    name, text = "dagster", SETTINGS.substitute(runs_in_a_lane=8 if project.cluster else 1)  # workers bound memory
     if project.cluster:
         url = project.cluster.database.replace("postgresql", "postgresql+psycopg2", 1)
         name = f"dagster-{fingerprint(url)[:6]}"
-        text = text.replace("limit: 1}", "limit: 8}")  # the workers bound the memory there
         text += f"storage:\n  postgres:\n    postgres_url: {json.dumps(url)}\n"
     if not (path := project.state_folder / name / "dagster.yaml").exists():
         write_text(path, text)

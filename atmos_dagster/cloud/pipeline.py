@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -29,8 +29,7 @@ class CloudPipeline(Pipeline):
         self.is_paper = self.settings.recipe == "paper"
         self.model_steps = tuple(PAPER_FAMILIES) if self.is_paper else (*FAMILIES, "blend")
         super().__init__(project, name, all_steps(self))
-        self._known_periods: dict[str, dict[Path, list[datetime]]] = {}
-        self._faults: dict[str, list[str]] = {}
+        self._periods = cache(self._find_periods)
         self.retrievals_folder = project.folder / "retrievals" / self.folder_name
 
     @cached_property
@@ -76,37 +75,37 @@ class CloudPipeline(Pipeline):
     def parts(self) -> list[Part]:
         return list(self.sources)
 
-    def _periods(self, kind: str) -> dict[Path, list[datetime]]:
-        """The first and last time in each readable file of a setting, kept on disk so that each is opened once."""
-        if kind not in self._known_periods:
-            path = self.folder / f"periods.{kind}.json"
-            kept = read_json(path) if is_intact(path) else {}
-            keys = {file: fingerprint(file, change_mark(file)) for file in self._files(kind)}
-            if not set(keys.values()) <= set(kept):
-                from atmos_dagster.cloud.collocation import period_of
+    def _find_periods(self, kind: str) -> tuple[dict[Path, list[datetime]], list[str]]:
+        """The first and last time in each readable file of a setting, and why the others have none.
 
-                kept = {key: kept.get(key) or period_of(kind, file) for file, key in keys.items()}
-                seal(write_json(path, kept))
-            found = {file: kept[key] for file, key in keys.items()}
-            self._faults[kind] = [each for each in found.values() if isinstance(each, str)]
-            self._known_periods[kind] = {
-                file: list(map(datetime.fromisoformat, each)) for file, each in found.items() if isinstance(each, list)
-            }
-        return self._known_periods[kind]
+        They are kept on disk, so that each file is opened once.
+        """
+        path = self.folder / f"periods.{kind}.json"
+        kept = read_json(path) if is_intact(path) else {}
+        keys = {file: fingerprint(file, change_mark(file)) for file in self._files(kind)}
+        if not set(keys.values()) <= set(kept):
+            from atmos_dagster.cloud.collocation import period_of
+
+            kept = {key: kept.get(key) or period_of(kind, file) for file, key in keys.items()}
+            seal(write_json(path, kept))
+        found = {file: kept[key] for file, key in keys.items()}
+        periods = {
+            file: list(map(datetime.fromisoformat, each)) for file, each in found.items() if isinstance(each, list)
+        }
+        return periods, [each for each in found.values() if isinstance(each, str)]
 
     @property
     def unreadable_swaths(self) -> list[str]:
-        self._periods("swaths")
-        return self._faults["swaths"]
+        return self._periods("swaths")[1]
 
     def near_in_time(self, kind: str, period: Sequence[datetime]) -> list[Path]:
         """The swaths or NWP files that may serve a period."""
         margin = timedelta(minutes=self.settings.max_minutes, hours=6 * (kind == "nwp"))
-        periods = self._periods(kind).items()
+        periods = self._periods(kind)[0].items()
         return [file for file, (start, end) in periods if start <= period[1] + margin and end >= period[0] - margin]
 
     def to_collocate(self, lidar_file: Path) -> tuple[list[Path], list[Path]]:
-        period = self._periods("caliop").get(lidar_file)
+        period = self._periods("caliop")[0].get(lidar_file)
         return (self.near_in_time("swaths", period), self.near_in_time("nwp", period)) if period else ([], [])
 
     def source_settings(self, part: Part) -> list[Any]:

@@ -1,5 +1,6 @@
 """The default recipe's models: fit by group, calibrate on the held-out groups, predict the test rows."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -80,23 +81,18 @@ def _calibrate(
 
 
 def _fit(
-    rows: Rows, name: str, learner: Learner, training: np.ndarray, targets: np.ndarray, folds: Folds
-) -> tuple[np.ndarray, list[Path]]:
+    rows: Rows, name: str, training: np.ndarray, fit: Callable[[np.ndarray], Learner]
+) -> tuple[Learner, np.ndarray, list[Path]]:
+    """The fitted learner, its outputs for the test rows, and its files."""
     folder, scaler = rows.pipeline.models_folder / name, Scaler().fit(rows.inputs[training])
-    inputs = scaler.transform(rows.inputs[training])
-    if name == "mlp":
-        fit_with_best_jitter(learner, inputs, targets, folds, rows.groups[training])
-    else:
-        learner.fit(inputs, targets, folds)
+    learner = fit(scaler.transform(rows.inputs[training]))
     files = scaler.save(folder / "scaler") + learner.save(folder / "learner")
-    return learner.predict(scaler.transform(rows.inputs[rows.is_test])), files
+    return learner, learner.predict(scaler.transform(rows.inputs[rows.is_test])), files
 
 
-def _train(rows: Rows, family: str, learner: Learner) -> Result:
-    targets = rows.observed_hpa[~rows.is_test]
-    on_test, files = _fit(
-        rows, family, learner, ~rows.is_test, as_quantiles(targets) if family == "mlp" else targets, rows.folds
-    )
+def _train(rows: Rows, family: str, fit: Callable[[np.ndarray, np.ndarray, Folds], Learner]) -> Result:
+    training_hpa = rows.observed_hpa[~rows.is_test]
+    learner, on_test, files = _fit(rows, family, ~rows.is_test, lambda X: fit(X, training_hpa, rows.folds))
     raw = np.empty((len(rows.table), 3), np.float32)
     raw[~rows.is_test], raw[rows.is_test] = as_quantiles(learner.validation_), as_quantiles(on_test)
     files.append(
@@ -120,17 +116,18 @@ def mlp(pipeline: CloudPipeline) -> Result:
     rows = Rows(pipeline)
     epochs = int(np.clip(MOST_ROWS_SHOWN // len(rows.table), 8, 40))
     settings = {"structures": ((64, 64), (96, 96, 48)), "quantiles": QUANTILES, "epochs": epochs}
-    return _train(rows, "mlp", network_for(len(rows.table), pipeline.settings.seed, **settings))
+    network, groups = network_for(len(rows.table), pipeline.settings.seed, **settings), rows.groups[~rows.is_test]
+    return _train(rows, "mlp", lambda X, hpa, folds: fit_with_best_jitter(network, X, as_quantiles(hpa), folds, groups))
 
 
 def forest(pipeline: CloudPipeline) -> Result:
     rows = Rows(pipeline)
     row_share = min(1, FOREST_ROWS_PER_TREE / len(rows.table))
-    return _train(rows, "forest", Forest(40, row_share=row_share, features=1 / 3, seed=pipeline.settings.seed))
+    return _train(rows, "forest", Forest(40, row_share=row_share, features=1 / 3, seed=pipeline.settings.seed).fit)
 
 
 def boosting(pipeline: CloudPipeline) -> Result:
-    return _train(Rows(pipeline), "boosting", Boosting(seed=pipeline.settings.seed))
+    return _train(Rows(pipeline), "boosting", Boosting(seed=pipeline.settings.seed).fit)
 
 
 def blend(pipeline: CloudPipeline) -> Result:
@@ -144,9 +141,8 @@ def cloud_mask(pipeline: CloudPipeline) -> Result:
     if (~cloudy[sample]).sum() < FEWEST_CLEAR_ROWS:
         return Result("not trained: too few clear rows", [write_json(summary, None)], {"rows": 0})
     network = network_for(len(sample), pipeline.settings.seed, structures=((48, 24),), epochs=25)
-    probability, files = _fit(
-        rows, "cloud_mask", network, sample, cloudy[sample], Folds.by_group(rows.groups[sample], 3)
-    )
+    folds = Folds.by_group(rows.groups[sample], 3)
+    _, probability, files = _fit(rows, "cloud_mask", sample, lambda X: network.fit(X, cloudy[sample], folds))
     says_cloudy, truth = probability >= 0.5, cloudy[rows.is_test]
     scores = {
         "accuracy": float((says_cloudy == truth).mean()),

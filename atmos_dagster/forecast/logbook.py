@@ -5,18 +5,16 @@ It imports no scientific library, as sensors and `atmos status` read it.
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import date, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from filelock import FileLock
-
 from atmos_dagster import clock
 from atmos_dagster.clock import DAY, HOUR
 from atmos_dagster.errors import InputError
-from atmos_dagster.files import change_mark, fingerprint, read_json, write_json
+from atmos_dagster.files import change_mark, fingerprint, locked, read_json, write_json
 from atmos_dagster.forecast.timetable import DUE_AFTER, Timetable, cycle_of
 from atmos_dagster.precip.site import SitePipeline
 from atmos_dagster.registry import Version
@@ -64,9 +62,9 @@ class Logbook:
     def timetable(self) -> Timetable:
         return Timetable(self.version.about)
 
-    def lock(self) -> FileLock:
+    def lock(self) -> AbstractContextManager[None]:
         """Apart from the steps' lock, so that forecasts go on during a retrain."""
-        return FileLock(self.pipeline.folder / "forecast.lock", is_singleton=True)
+        return locked(self.pipeline.folder / "forecast.lock")
 
     def path(self, issued: datetime) -> Path:
         """A retrained model issues no time again, but one for other leads or another threshold does."""

@@ -4,13 +4,13 @@ A site's surface pressure is in effect its name, and a network that learns names
 inputs leaves it only their broad effect.
 """
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 
 from atmos_dagster.learn.folds import Folds
+from atmos_dagster.learn.mlp import MLP
 
 STRENGTH = 4
 SMALLEST_WORTH_TRYING = 0.3
@@ -23,11 +23,9 @@ def group_jitter(X: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return STRENGTH * (between / np.maximum(X.var(axis=0), 1e-12)) ** 2
 
 
-def fit_with_best_jitter(network: Any, X: np.ndarray, y: np.ndarray, folds: Folds, groups: np.ndarray) -> None:
-    """Fit an `MLP` with and without jitter, and leave it as the one that cross-validates better."""
+def fit_with_best_jitter(network: MLP, X: np.ndarray, y: np.ndarray, folds: Folds, groups: np.ndarray) -> MLP:
+    """Of the network fitted with and without jitter, the one that cross-validates better."""
     jitter = group_jitter(X, groups)
-    fits = [network.fit(X, y, folds)]
-    if jitter.max() >= SMALLEST_WORTH_TRYING:
-        fits.append(clone(network).set_params(jitter=jitter.tolist()).fit(X, y, folds))
-    best = min(fits, key=lambda fit: min(each["validation_loss"] for each in fit.notes_["search"]))
-    vars(network).update(vars(best))
+    tried = [(), jitter.tolist()] if jitter.max() >= SMALLEST_WORTH_TRYING else [()]
+    fits = [replace(network, jitter=each).fit(X, y, folds) for each in tried]
+    return min(fits, key=lambda fit: min(each["validation_loss"] for each in fit.notes_["search"]))

@@ -12,7 +12,7 @@ from atmos_dagster.precip.site import SitePipeline
 from atmos_dagster.precip.timing import HOUR
 from atmos_dagster.sources.fields import distance_km
 from atmos_dagster.sources.quantities import recognise
-from atmos_dagster.tables import open_table, read_table
+from atmos_dagster.tables import read_table
 
 NEAREST_PLACES, MOST_COLUMNS_TO_FIT, MOST_WINDOWS_TO_FIT = 5, 100, 6000
 CLEARLY_BETTER = 1.2
@@ -25,10 +25,8 @@ def _near_site(pipeline: SitePipeline) -> tuple[pd.DataFrame, pd.DataFrame]:
     catalogue, site = read_table(pipeline.folder / "columns.parquet"), pipeline.site
     away_km = distance_km(catalogue["latitude"], catalogue["longitude"], site.latitude, site.longitude)
     catalogue = catalogue.assign(km=away_km).sort_values("km", kind="stable").groupby("field").head(NEAREST_PLACES)
-    years = []
-    for year in pipeline.years:
-        with open_table(pipeline.part_path("fields", year)) as file:
-            years.append(file.read(["time", *catalogue["column"]]).to_pandas().set_index("time"))
+    wanted = ["time", *catalogue["column"]]
+    years = [read_table(pipeline.part_path("fields", year), wanted).set_index("time") for year in pipeline.years]
     return pd.concat(years).reindex(columns=catalogue["column"]), catalogue
 
 
@@ -59,7 +57,7 @@ def in_step(pipeline: SitePipeline) -> Result:
     if fits[best] < CLEARLY_BETTER * max(fits["own_day"], 0) + NEXT_TO_NOTHING + noise:
         return Result("The rain is in step with the weather.", metadata=fits)
     return Result(
-        f"{pipeline.site.truth}: its rain follows the weather of the {best.replace('_', ' ')} ({fits[best]:.0%} of "
+        f"{pipeline.truth_name}: its rain follows the weather of the {best.replace('_', ' ')} ({fits[best]:.0%} of "
         f"its variance) more than that of its own day ({max(fits['own_day'], 0):.0%}), so it seems dated a day "
         f"{'late' if best == 'day_before' else 'early'}. Correct `day_ends`, `timezone`, or the dates of the gauge "
         'or the predictors; if they are right, set warn_only = "in_step".',

@@ -27,6 +27,11 @@ def default_test_from(issued: pd.DatetimeIndex) -> pd.Timestamp:
     return max(three_years, issued[len(issued) * 4 // 5].normalize())
 
 
+def as_targets(amount_mm: np.ndarray, threshold_mm: float) -> np.ndarray:
+    """What the models learn, along a new last axis: occurrence and log amount, NaN where unknown."""
+    return np.stack([np.where(np.isnan(amount_mm), np.nan, is_wet(amount_mm, threshold_mm)), np.log1p(amount_mm)], -1)
+
+
 def encode(pipeline: SitePipeline) -> Result:
     site = pipeline.site
     labels = features.read_labels(pipeline, pipeline.features_path)
@@ -78,7 +83,8 @@ class Cases:
         self.labels = labels[labels.filter(like="observed_mm").notna().any(axis=1)]
         self.issued = pd.DatetimeIndex(self.labels.index)
         self.observed_mm = self.labels.filter(like="observed_mm").to_numpy()
-        self.wet = np.where(np.isnan(self.observed_mm), np.nan, is_wet(self.observed_mm, pipeline.site.threshold_mm))
+        self._targets = as_targets(self.observed_mm, pipeline.site.threshold_mm)
+        self.wet = self._targets[..., 0]
         self.reach = max(*self.leads, *pipeline.survey.offset_hours) * HOUR + SLACK
         # A case whose windows reach into the test period belongs to neither side.
         self.is_training, self.is_test = (self.issued + self.reach < self.test_from, self.issued >= self.test_from)
@@ -104,7 +110,7 @@ class Cases:
     @property
     def targets(self) -> np.ndarray:
         """Of the training rows: (row, lead, occurrence or log amount)."""
-        return np.stack([self.wet, np.log1p(self.observed_mm)], axis=-1)[self.is_training]
+        return self._targets[self.is_training]
 
     def later_weather(self) -> np.ndarray:
         """For each training row, the leading components of the fields at about each lead, if before the test period."""

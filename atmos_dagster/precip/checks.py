@@ -18,10 +18,6 @@ MOST_MISSED_WET_DAYS, MOST_DAYS_OF_ONE_AMOUNT = 35, 10
 FEWEST_RECORDS_IN_A_LOG = 20
 
 
-def _truth_name(pipeline: SitePipeline) -> str:
-    return str(pipeline.gauge_path) if pipeline.gauge_path and not pipeline.site.station else pipeline.site.truth
-
-
 def _gaps(what: str, starts: pd.Series, ends: pd.Series) -> Result:
     lengths = (starts - ends.shift()).loc[lambda each: each > 0 * HOUR]
     if lengths.empty:
@@ -60,7 +56,7 @@ def truth_possible(pipeline: SitePipeline) -> Result:
         return Result("Every amount is possible.")
     first = wrong.iloc[0]
     return Result(
-        f"{_truth_name(pipeline)}: {first['amount_mm']:g} mm, in the period from {first['start']:%Y-%m-%d %H:%M} to "
+        f"{pipeline.truth_name}: {first['amount_mm']:g} mm, in the period from {first['start']:%Y-%m-%d %H:%M} to "
         f"{first['end']:%Y-%m-%d %H:%M} UTC, is impossible ({len(wrong)} such in all). Correct or empty the value, "
         "or list it in `missing_values` if it stands for unknown; check `unit` too.",
         metadata={"impossible": len(wrong)},
@@ -86,7 +82,7 @@ def truth_steady(pipeline: SitePipeline) -> Result:
     if max(earlier_mm / later_mm, later_mm / earlier_mm) < LARGEST_STEADY_RATIO:
         return Result("Amounts keep their size throughout the record.")
     return Result(
-        f"{_truth_name(pipeline)}: amounts change size around {ends.iloc[split]:%Y-%m}: a heavy one is "
+        f"{pipeline.truth_name}: amounts change size around {ends.iloc[split]:%Y-%m}: a heavy one is "
         f"{earlier_mm:.1f} mm before and {later_mm:.1f} mm after, as if the unit had changed. Correct the file, or "
         "set `years = [first, last]` to the part that is right.",
         passed=False,
@@ -108,7 +104,7 @@ def truth_moving(pipeline: SitePipeline) -> Result:
         return Result("The gauge never sticks.")
     stuck = known[run == is_stuck.idxmax()]
     return Result(
-        f"{_truth_name(pipeline)}: every amount from {stuck['end'].iloc[0]:%Y-%m-%d} to "
+        f"{pipeline.truth_name}: every amount from {stuck['end'].iloc[0]:%Y-%m-%d} to "
         f"{stuck['end'].iloc[-1]:%Y-%m-%d} is {stuck['amount_mm'].iloc[0]:g} mm, as if the gauge were stuck "
         f'({is_stuck.sum()} such in all). Empty those values or, if they are true, set warn_only = "truth_moving".',
         passed=False,
@@ -122,7 +118,7 @@ def truth_dry_days(pipeline: SitePipeline) -> Result:
         covered = (own["end"] - own["start"]).sum() / (own["end"].max() - own["start"].min())
         if len(own) >= FEWEST_RECORDS_IN_A_LOG and covered < 0.8 and (own["amount_mm"] == 0).mean() < 0.05:
             return Result(
-                f"{_truth_name(pipeline)}: {year} has amounts for only {covered:.0%} of its time, and hardly a zero, "
+                f"{pipeline.truth_name}: {year} has amounts for only {covered:.0%} of its time, and hardly a zero, "
                 "as if only the rain were logged. Add the dry periods as zeros, or leave such years out with `years`.",
                 passed=False,
             )

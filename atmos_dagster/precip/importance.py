@@ -60,9 +60,10 @@ def measure(pipeline: SitePipeline) -> Importance:
         return np.array([each.predict(scores[:, at]).probability for at, each in enumerate(model.calibrations)])
 
     usual = probabilities(np.zeros(values.shape[1], bool))
+    catalogue = _with_merged_places(fields.catalogue, pipeline.site.longitude)
 
     def shifts(keys: list[str]) -> pd.DataFrame:
-        groups = _with_merged_places(fields.catalogue, pipeline.site.longitude).groupby(keys, sort=False)
+        groups = catalogue.groupby(keys, sort=False)
         numbers = groups.ngroup().to_numpy()
         moved = [np.abs(probabilities(numbers == at) - usual).mean(axis=1) for at in range(len(groups))]
         return pd.DataFrame(moved, groups.size().index, model.lead_hours)

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from atmos_dagster.learn.folds import Folds
-from atmos_dagster.precip.amounts import is_wet
-from atmos_dagster.precip.cases import Cases
+from atmos_dagster.precip.cases import Cases, as_targets
 from atmos_dagster.precip.encoder import Encoder
 from atmos_dagster.precip.timing import HOUR
 from atmos_dagster.sources.fields import Fields, distance_km
@@ -60,6 +59,5 @@ def pooled_cases(
         inputs[start : start + len(rows[at])] = view.loc[issued[rows[at]]]
     amounts = np.concatenate([cases.observed_mm[cases.is_training][..., None], rain_mm], axis=2)
     amount_mm, order = np.concatenate([amounts[own, :, at] for at, own in enumerate(rows)]), np.concatenate(rows)
-    wet = np.where(np.isnan(amount_mm), np.nan, is_wet(amount_mm, cases.pipeline.site.threshold_mm))
-    targets = np.stack([wet, np.log1p(amount_mm)], axis=-1).reshape(len(order), -1)
+    targets = as_targets(amount_mm, cases.pipeline.site.threshold_mm).reshape(len(order), -1)
     return inputs, targets, Folds(cases.folds.train[:, order], cases.folds.held_out[:, order])

@@ -90,6 +90,11 @@ class SitePipeline(Pipeline):
         return None if self.site.truth == R1 else self.project.folder / Path(self.site.truth).expanduser()
 
     @property
+    def truth_name(self) -> str:
+        """For messages."""
+        return str(self.gauge_path) if self.gauge_path and not self.site.station else self.site.truth
+
+    @property
     def input_files(self) -> list[Path]:
         return [*self.predictor_files, *([self.gauge_path] if self.gauge_path else []), *self._analyses_files]
 

@@ -100,17 +100,11 @@ def model_steps(pipeline: "SitePipeline") -> list[Step]:
         add(
             "experiments", "The paper's searches over the MLP's structure.", "experiments:run", "jax", (), "mlp", "seed"
         )
+    needs = {"mlp": searched, "regional": ("features",)}
+    settings = {"regional": ("seed",)} | {name: (name, "seed") for name in ("mlp", "rbf", "forest")}
     for name in (*site.models, *pipeline.references):
         description, kind = FAMILIES[name]
-        own = (name, "seed") if name in ("mlp", "rbf", "forest") else ("seed",) * (name == "regional")
-        add(
-            name,
-            description,
-            f"training:{name}",
-            kind,
-            {"mlp": searched, "regional": ("features",)}.get(name, ()),
-            *own,
-        )
+        add(name, description, f"training:{name}", kind, needs.get(name, ()), *settings.get(name, ()))
     if "blend" in pipeline.model_names:
         add("blend", "The learned models, weighted on validation data.", "training:blend", "numpy", site.models)
     description = "Champions, chosen on validation data, and every model's scores on the test period."

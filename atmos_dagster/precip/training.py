@@ -13,8 +13,8 @@ from atmos_dagster.files import read_json, write_json
 from atmos_dagster.learn.base import Learner
 from atmos_dagster.pipeline import Result
 from atmos_dagster.precip import scores as verification
-from atmos_dagster.precip.amounts import Calibration, is_wet
-from atmos_dagster.precip.cases import Cases
+from atmos_dagster.precip.amounts import Calibration
+from atmos_dagster.precip.cases import Cases, as_targets
 from atmos_dagster.precip.encoder import Encoder
 from atmos_dagster.precip.features import read_fields
 from atmos_dagster.precip.ingest import period
@@ -164,9 +164,8 @@ def forest(pipeline: SitePipeline) -> Result:
 
 def persistence(pipeline: SitePipeline) -> Result:
     cases = Cases(pipeline)
-    previous_mm = cases.labels["previous_mm"].to_numpy()
-    scores = np.column_stack([is_wet(previous_mm, pipeline.site.threshold_mm), np.log1p(previous_mm)])
-    scores[np.isnan(previous_mm)] = np.nanmean(cases.targets, axis=(0, 1))
+    scores = as_targets(cases.labels["previous_mm"].to_numpy(), pipeline.site.threshold_mm)
+    scores[np.isnan(scores[:, 0])] = np.nanmean(cases.targets, axis=(0, 1))
     return _finish("persistence", cases, np.tile(scores[:, None, None], (1, len(cases.leads), 1, 1)))
 
 

@@ -4,11 +4,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from atmos_dagster import clock
 from atmos_dagster.config import R1, Project
-from atmos_dagster.files import write_json
+from atmos_dagster.files import locked, write_json
 from atmos_dagster.forecast.logbook import Forecast, Logbook
 from atmos_dagster.precip.site import SitePipeline
 from atmos_dagster.report.page import write_page
@@ -67,7 +65,7 @@ def _site(logbook: Logbook) -> dict[str, Any]:
 
 def write_forecast_page(project: Project) -> Path:
     folder = project.folder / "forecasts"
-    with FileLock(project.state_folder / "forecast-page.lock"):  # so that the last to write has read the newest
+    with locked(project.state_folder / "forecast-page.lock"):  # so that the last to write has read the newest
         logbooks = [Logbook(SitePipeline(project, name)) for name in project.precip]
         sites = [_site(each) for each in logbooks if each.champion]
         write_json(folder / "index.json", {"written": clock.now(), "sites": sites})

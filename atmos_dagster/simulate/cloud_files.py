@@ -164,7 +164,7 @@ def write_nwp(path: Path, times: list[pd.Timestamp], step_degrees: float = 1.5) 
 
 def write_demo_inputs(folder: Path) -> None:
     start = pd.Timestamp("2009-06-01 12:00")
-    write_matchups(folder / "matchups", orbits=16, rows_each=3000)
+    write_matchups(folder / "matchups", orbits=16, rows_each=800)
     write_level1c(
         folder / "S_NWC_avhrr_noaa18_20790_20090601T1200000Z_20090601T1205000Z.nc", observe(start, 600, 409, 99, 25)
     )

@@ -27,6 +27,7 @@ box = [9, 7]
 predictors = "simulated/psl/**/*.nc"
 truth = "simulated/gauge.csv"
 threshold_mm = 1.0
+mlp.structures = [[32], [64, 32]]   # smaller than the default, for a quick demo
 
 [cloud.simulated-cloud]
 matchups = "simulated/matchups/*.h5"

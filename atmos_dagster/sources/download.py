@@ -13,12 +13,11 @@ from urllib.parse import urldefrag, urlsplit
 
 import requests
 import tenacity
-from filelock import FileLock
 from urllib3.util import Retry
 
 from atmos_dagster.config import Services
 from atmos_dagster.errors import InputError
-from atmos_dagster.files import atomic, fingerprint, seal
+from atmos_dagster.files import atomic, fingerprint, locked, seal
 
 log = logging.getLogger(__name__)
 Parsed = TypeVar("Parsed")
@@ -128,7 +127,7 @@ def fetch(url: str, query: dict[str, str], parse: Callable[[Path], Parsed], serv
             last_request.touch()
 
     # The lock makes the pace, and the silence after a 429, hold for all of a project's processes.
-    with FileLock(last_request.with_suffix(".lock")):
+    with locked(last_request.with_suffix(".lock")):
         return fetch_unpaced(url, query, parse, services, turn=turn)
 
 

@@ -11,11 +11,9 @@ from datetime import datetime
 from itertools import filterfalse
 from pathlib import Path
 
-from filelock import FileLock
-
 from atmos_dagster.config import Services
 from atmos_dagster.errors import InputError
-from atmos_dagster.files import atomic, fingerprint, is_intact, read_json, seal, write_json
+from atmos_dagster.files import atomic, fingerprint, is_intact, locked, read_json, seal, write_json
 from atmos_dagster.sources import grib
 from atmos_dagster.sources.download import NotFoundError, fetch_unpaced
 from atmos_dagster.sources.gfs_names import PARAMETERS, RAIN, Record
@@ -100,7 +98,7 @@ class Gfs:
         """Raises `NotFoundError` if the server lacks the file, or its index one of the records."""
         source = fingerprint(self.services.gfs_url, self.services.gfs_keys)[:8]
         folder = self.folder / f"{cycle:%Y%m%d%H}.f{step_hours:03}.{source}"
-        with FileLock(self.folder.with_suffix(".lock")):
+        with locked(self.folder.with_suffix(".lock")):
             if not folder.exists():
                 self._prune()
             try:

@@ -50,11 +50,12 @@ def stamps_of(year: int) -> pd.DatetimeIndex:
     return pd.date_range(f"{year}-01-01", min(pd.Timestamp(f"{year}-12-31 18:00"), LAST_STAMP), freq=STEP)
 
 
+def _grid(file: str) -> tuple[np.ndarray, np.ndarray]:
+    return (GAUSSIAN_LATITUDES, GAUSSIAN_LONGITUDES) if file == RAIN_FILE else (LATITUDES, LONGITUDES)
+
+
 def box_around(region: Region, file: str) -> Box:
-    if file == RAIN_FILE:
-        latitudes, longitudes, (columns, rows) = GAUSSIAN_LATITUDES, GAUSSIAN_LONGITUDES, (1, 1)
-    else:
-        latitudes, longitudes, (columns, rows) = LATITUDES, LONGITUDES, region.box
+    (latitudes, longitudes), (columns, rows) = _grid(file), (1, 1) if file == RAIN_FILE else region.box
     return (
         latitudes[box_positions(latitudes - region.latitude, rows)],
         longitudes[box_positions(east_of(longitudes, region.longitude), columns)],
@@ -81,7 +82,7 @@ def _validate(fields: Fields, file: str, year: int, box: Box) -> Fields:
 def _spanning(regions: Sequence[Region], file: str) -> Box:
     """The smallest box that holds those of all the regions."""
     boxes, origin = [box_around(each, file) for each in regions], regions[0].longitude
-    latitudes, longitudes = (GAUSSIAN_LATITUDES, GAUSSIAN_LONGITUDES) if file == RAIN_FILE else (LATITUDES, LONGITUDES)
+    latitudes, longitudes = _grid(file)
     north, east = np.concatenate([box[0] for box in boxes]), east_of(np.concatenate([box[1] for box in boxes]), origin)
     longitudes = longitudes[np.argsort(east_of(longitudes, origin))]
     within = (east_of(longitudes, origin) >= east.min()) & (east_of(longitudes, origin) <= east.max())
