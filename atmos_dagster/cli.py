@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -81,11 +82,15 @@ def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo")
     _forecast(project, None, [None])
 
 
+def _with_option(error: OpenSettingError) -> str:
+    return f"{error} Give it with --{error.setting.replace('_', '-')}."
+
+
 def _ask(error: OpenSettingError) -> str:
     try:
         return typer.prompt(error.question).strip()
     except typer.Abort:
-        raise InputError(f"{error} Give it with --{error.setting.replace('_', '-')}.") from None
+        raise InputError(_with_option(error)) from None
 
 
 def _option(text: str) -> Any:
@@ -220,6 +225,7 @@ def retrieve(
     other_instrument: Annotated[
         bool, typer.Option("--other-instrument", help="Allow an imager that the model has not seen.")
     ] = False,
+    sheet: Annotated[str | None, _option("Of a workbook with several tables.")] = None,
 ) -> None:
     """Retrieve cloud top pressure and height, as netCDF and a picture."""
     from atmos_dagster.cloud.model import Retriever
@@ -233,18 +239,13 @@ def retrieve(
     if (len(files) > 1 and output.suffix.lower() == ".nc") or len(cloud_mask or files) != len(files):
         raise InputError("Several files need a folder for --output, and a --cloud-mask each or none.")
     pipeline = CloudPipeline(project, name)
-    model, nwp_files, failed = (
-        Retriever.of(pipeline),
-        pipeline.find_files("nwp", nwp or pipeline.settings.nwp or ()),
-        False,
-    )
-    for at, file in enumerate(files):
+    model, nwp_files = Retriever.of(pipeline), pipeline.find_files("nwp", nwp or pipeline.settings.nwp or ())
+    failed = False
+    for file, mask in zip_longest(files, cloud_mask or ()):
         try:
-            typer.echo(
-                retrieve_file(model, file, output, nwp_files, cloud_mask[at] if cloud_mask else None, other_instrument)
-            )
+            typer.echo(retrieve_file(model, file, output, nwp_files, mask, other_instrument, sheet))
         except InputError as error:
-            typer.echo(f"Error: {error}", err=True)
+            typer.echo(f"Error: {_with_option(error) if isinstance(error, OpenSettingError) else error}", err=True)
             failed = True
     raise typer.Exit(int(failed))
 

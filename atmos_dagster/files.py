@@ -5,15 +5,16 @@ import hashlib
 import json
 import time
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, lru_cache, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from atmos_dagster.errors import DamagedError
 
 ABANDONED_AFTER_SECONDS = 3600
+Reader = TypeVar("Reader", bound=Callable[..., Any])
 
 
 @contextmanager
@@ -79,6 +80,16 @@ def change_mark(path: Path) -> list[int]:
     """Differs after any write, without reading a file that may hold gigabytes."""
     stat = path.stat()
     return [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+
+
+def kept_while_unchanged(most: int) -> Callable[[Reader], Reader]:
+    """Remember what a function of a path, and of any other hashable arguments, returned for the file as it is."""
+
+    def decorate(read: Any) -> Any:
+        remembered = lru_cache(most)(lambda _mark, *arguments: read(*arguments))
+        return wraps(read)(lambda path, *others: remembered(path.exists() and (*change_mark(path),), path, *others))
+
+    return decorate
 
 
 def _seal_path(path: Path) -> Path:

@@ -296,6 +296,14 @@ def test_a_table_is_set_up_trained_and_retrieved(atmos, tmp_path, monkeypatch):
         retrieved["ctth_pres"][champion["row"].to_numpy()] / 100, champion["pressure_hpa"], atol=0.05
     )
     assert retrieved["quality_flag"][1] == Flag.BAD_INPUT
+    with pd.ExcelWriter(tmp_path / "new.xlsx") as book:
+        for name, rows in (("Monday", table[:100]), ("Tuesday", table[100:200])):
+            rows.to_excel(book, sheet_name=name, index=False)
+    command = ("retrieve", "tops", "new.xlsx", "-o", "sheet.nc")
+    assert "Give it with --sheet" in atmos(tmp_path, *command).text
+    assert atmos(tmp_path, *command, "--sheet", "tuesday").code == 0
+    tuesday = xr.load_dataset(tmp_path / "sheet.nc")["ctth_pres"][:, 0]
+    np.testing.assert_allclose(tuesday, retrieved["ctth_pres"][100:200], atol=5)
 
 
 def test_a_downloaded_npz_is_checked_and_split_at_random(atmos, tmp_path):

@@ -133,4 +133,5 @@ class CloudPipeline(Pipeline):
 
     def retrieval_settings(self) -> list[Any]:
         champion = self.registry.champion()
-        return [champion and champion.content, [(file, change_mark(file)) for file in self.files_to_retrieve]]
+        marks = [(file, change_mark(file)) for file in self.files_to_retrieve]
+        return [champion and champion.content, marks, self.settings.sheet]

@@ -131,11 +131,11 @@ def _retrieve_swath(model: Retriever, image: Swath, nwp: Nwp, mask: np.ndarray |
     return found | {"lat": image.images["latitude"], "lon": image.images["longitude"]}
 
 
-def _retrieve_table(model: Retriever, path: Path) -> dict[str, np.ndarray]:
+def _retrieve_table(model: Retriever, path: Path, sheet: str | None) -> dict[str, np.ndarray]:
     names = model.about["predictors"]
     expressions = model.about["expressions"] or [name.removeprefix(features.PREFIX) for name in names]
     table = table_predictors(
-        columns.read_columns(path), [each for each in expressions if predictor_name(each) in names], path
+        columns.read_columns(path, sheet), [each for each in expressions if predictor_name(each) in names], path
     )
     inputs = table[names].fillna({name: 0 for name in names if re.search(REFLECTANCE_NAME, name)}).to_numpy()
     surface_hpa = table.reindex(columns=["surface_hpa"]).to_numpy()[:, 0]
@@ -169,13 +169,14 @@ def retrieve_file(
     nwp_files: Sequence[Path] = (),
     mask_file: Path | None = None,
     other_instrument: bool = False,
+    sheet: str | None = None,
 ) -> Retrieved:
     """`output` is a .nc file, or a folder in which the file gets the name that satpy expects."""
     image, simulated = None, model.about["simulated"]
     if path.suffix.lower() in columns.SUFFIXES:
         if mask_file:
             raise InputError(f"{path} is a table, and --cloud-mask is for swaths. Keep only its cloudy rows instead.")
-        found = _retrieve_table(model, path)
+        found = _retrieve_table(model, path, sheet)
     else:
         image = read_swath(path)
         is_other = _require_fit(model, image, path, mask_file is not None, other_instrument)
@@ -212,11 +213,11 @@ def step(pipeline: CloudPipeline) -> Result:
     def retrieve_once(path: Path) -> None:
         nwp_files = [] if path.suffix.lower() in columns.SUFFIXES else pipeline.near_in_time("nwp", read_period(path))
         marks = [change_mark(each) for each in (path, *nwp_files)]
-        key = fingerprint(model.about, path.name, marks, code_version("cloud", "sources"))
+        key = fingerprint(model.about, path.name, marks, pipeline.settings.sheet, code_version("cloud", "sources"))
         if key not in earlier or not all(
             (pipeline.retrievals_folder / name).exists() for name in earlier[key]["files"]
         ):
-            done = retrieve_file(model, path, pipeline.retrievals_folder, nwp_files)
+            done = retrieve_file(model, path, pipeline.retrievals_folder, nwp_files, sheet=pipeline.settings.sheet)
             log.info("%s: %s", pipeline.name, done)
             earlier[key] = {"files": [each.name for each in done.files], "pixels": done.pixels, "cloudy": done.cloudy}
             write_json(record_path, earlier)

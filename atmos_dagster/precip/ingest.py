@@ -1,14 +1,13 @@
 """The yearly steps: a site's fields and truth as tidy tables."""
 
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from atmos_dagster.config import R1, Site
-from atmos_dagster.files import change_mark
+from atmos_dagster.files import kept_while_unchanged
 from atmos_dagster.pipeline import Result
 from atmos_dagster.precip.site import SitePipeline
 from atmos_dagster.precip.timing import HOUR
@@ -19,14 +18,13 @@ from atmos_dagster.sources.quantities import recognise
 from atmos_dagster.tables import read_table, write_table
 
 
-@lru_cache(maxsize=1)
-def _read_once(path: Path, site: Site, _mark: str) -> Gauge:
+@kept_while_unchanged(1)
+def _read_once(path: Path, site: Site) -> Gauge:
     return read_gauge(path, site, site.longitude)
 
 
 def gauge_of(pipeline: SitePipeline) -> Gauge | None:
-    path = pipeline.gauge_path
-    return _read_once(path, pipeline.site, str(path.exists() and change_mark(path))) if path else None
+    return _read_once(pipeline.gauge_path, pipeline.site) if pipeline.gauge_path else None
 
 
 def period(times: pd.Series | pd.DatetimeIndex) -> dict[str, str]:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ import xarray as xr
 
 from atmos_dagster.config import Region
 from atmos_dagster.errors import InputError
-from atmos_dagster.files import change_mark
+from atmos_dagster.files import kept_while_unchanged
 from atmos_dagster.sources import layout
 from atmos_dagster.sources.fields import Block, Fields, join, merge_catalogues, plain_name
 
@@ -108,8 +107,8 @@ def _levels(variable: xr.DataArray, others: list[str], region: Region, path: Pat
     return {level: dict.fromkeys(others, 0) | position for level, position in found.items()}
 
 
-@lru_cache(maxsize=2048)
-def _outline(path: Path, region: Region, _mark: str) -> Outline:
+@kept_while_unchanged(2048)  # the survey needs it, and then the reading of each year
+def read_outline(path: Path, region: Region) -> Outline:
     layers = []
     with layout.open_netcdf(path) as dataset:
         axis, axes = layout.time_axis(dataset, path), layout.place_axes(dataset, path)
@@ -124,11 +123,6 @@ def _outline(path: Path, region: Region, _mark: str) -> Outline:
                 layers.append(Layer(str(variable.name), selection, field, units, level, times))
         spacing = None if axes[0].dims == axes[1].dims else [layout.cell_degrees(each) for each in axes]
         return Outline(layers, time_dims, places, spacing, dataset.attrs.get("source") == SIMULATED_SOURCE)
-
-
-def read_outline(path: Path, region: Region) -> Outline:
-    """Kept while the file is unchanged, as the survey and each year's reading all need it."""
-    return _outline(path, region, str(path.exists() and change_mark(path)))
 
 
 def _read_points(layer: xr.Variable, rows: np.ndarray, outline: Outline) -> np.ndarray:

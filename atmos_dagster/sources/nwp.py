@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from atmos_dagster.errors import InputError
+from atmos_dagster.files import kept_while_unchanged
 from atmos_dagster.sources import layout
 from atmos_dagster.sources.fields import east_of, plain_name
 from atmos_dagster.sources.netcdf import SIMULATED_SOURCE
@@ -74,6 +75,7 @@ class _Variable:
         return np.argsort(-self.levels_hpa)[: max(1, (self.levels_hpa >= TOP_HPA).sum())]
 
 
+@kept_while_unchanged(10_000)  # one set of files serves many swaths
 def _variables(path: Path) -> tuple[list[_Variable], bool]:
     found = []
     with layout.open_netcdf(path) as dataset:
