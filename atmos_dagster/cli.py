@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
@@ -315,6 +316,8 @@ def status(names: Names = None) -> None:
 def main() -> None:
     # OpenMP's threads spin while they wait, which makes boosting ten times slower beside any other work.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    # A background job inherits an ignored SIGINT, and Dagster would then ignore SIGTERM too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # Importing the libraries makes millions of lasting objects, which the collector would keep searching in vain.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

@@ -3,7 +3,6 @@
 import fcntl
 import json
 import os
-import signal
 import socket
 import sys
 from pathlib import Path
@@ -73,8 +72,6 @@ def become_ui(project: Project, port: int) -> NoReturn:
         "PYTHONWARNINGS": "ignore",
     }
     options = ["--host", LOOPBACK, "--port", str(port), "--log-level", "warning", "--code-server-log-level", "warning"]
-    # A background job inherits an ignored SIGINT, and Dagster would then ignore SIGTERM too.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.chdir(dagster_home(project))  # away from the user's own modules and .env file
     os.execve(
         sys.executable,

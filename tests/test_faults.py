@@ -22,6 +22,7 @@ from atmos_dagster import cli, launch
 from atmos_dagster.config import load_project
 from atmos_dagster.definitions import training_job
 from atmos_dagster.errors import InputError
+from atmos_dagster.files import locked
 from atmos_dagster.learn.linear import Logistic
 from atmos_dagster.learn.neighbours import Neighbours
 from atmos_dagster.precip import training
@@ -123,6 +124,23 @@ def test_thirty_kills_change_no_result(undisturbed, tmp_path):
             assert_nothing_partial(folder)
         assert process.exitcode == 0, (folder / "said.txt").read_text()
         assert_same_results(folder, expected)
+
+
+def background_command(folder, *arguments):
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # as a script's `&` leaves it
+    command(folder, *arguments)
+
+
+def test_a_run_in_the_background_stops_when_told_to(tmp_path):
+    pipeline = pipeline_of(load_project(write_project(tmp_path)), "town")
+    with locked(pipeline.folder / "locks/features"):  # keeps the run from ending by itself
+        process = start(background_command, tmp_path, "run")
+        while process.is_alive() and not pipeline.stamp("truth_possible"):
+            time.sleep(0.1)
+        process.terminate()
+        process.join(30)
+        process.kill()
+    assert exit_codes(process) == [130] and "Traceback" not in (tmp_path / "said.txt").read_text()
 
 
 def test_a_full_disk_is_named_and_costs_nothing(undisturbed, tmp_path):

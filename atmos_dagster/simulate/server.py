@@ -114,5 +114,5 @@ def loopback_archive(
     try:
         yield receiver.recv()
     finally:
-        process.terminate()
+        process.kill()
         process.join()
