@@ -21,7 +21,7 @@ from atmos_dagster.precip import limits
 from atmos_dagster.precip.site import SAMPLE_FILE
 from atmos_dagster.sources import grib, psl
 from atmos_dagster.sources.download import NotFoundError
-from atmos_dagster.sources.fields import Fields, as_lists
+from atmos_dagster.sources.fields import Fields
 from atmos_dagster.sources.gfs import BUCKET_HOURS, Gfs
 from atmos_dagster.sources.gfs_names import RAIN, equivalents
 
@@ -83,7 +83,9 @@ class GfsInput:
 
     def _pairs(self, issued: datetime) -> pd.DataFrame:
         """GFS at the sampled times before `issued`. Each is downloaded once."""
-        key = fingerprint(as_lists(self.catalogue), self.about["cell_degrees"], self.pipeline.project.services.gfs_url)
+        key = fingerprint(
+            self.sample.catalogue_lists, self.about["cell_degrees"], self.pipeline.project.services.gfs_url
+        )
         path, times = self.pipeline.cache / "gfs-samples" / f"{key}.parquet", self.sample.values.index
         parts = [Fields.load(path) if is_intact(path) else replace(self.sample, values=self.sample.values[:0])]
         wanted = times[times < issued]

@@ -13,7 +13,7 @@ from atmos_dagster.errors import InputError
 from atmos_dagster.learn.base import Stored
 from atmos_dagster.precip import surroundings
 from atmos_dagster.precip.physics import Mesh, derive
-from atmos_dagster.sources.fields import Fields, as_lists, distance_km, unit_spelling
+from atmos_dagster.sources.fields import Fields, distance_km, unit_spelling
 from atmos_dagster.sources.quantities import Quantity, recognise
 
 VALUES_PER_CHUNK = 10_000_000
@@ -91,7 +91,7 @@ class Encoder(Stored):
 
     def fit(self, fields: Fields) -> Self:
         """Learn scales and components from `fields`, which must hold training times only."""
-        self.notes_ = {"catalogue": as_lists(fields.catalogue)}
+        self.notes_ = {"catalogue": fields.catalogue_lists}
         for cached in ("catalogue", "_fields", "rain_fields"):
             self.__dict__.pop(cached, None)
         present = np.flatnonzero(~np.isnan(np.fmin.reduce(fields.values.to_numpy(), axis=1)))

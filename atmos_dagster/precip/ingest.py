@@ -12,7 +12,7 @@ from atmos_dagster.pipeline import Result
 from atmos_dagster.precip.site import SitePipeline
 from atmos_dagster.precip.timing import HOUR
 from atmos_dagster.sources import netcdf, psl
-from atmos_dagster.sources.fields import Fields, as_lists, merge
+from atmos_dagster.sources.fields import Fields, merge
 from atmos_dagster.sources.gauge import Gauge, read_gauge
 from atmos_dagster.sources.quantities import recognise
 from atmos_dagster.tables import read_table, write_table
@@ -83,7 +83,7 @@ def _write_digest(path: Path, found: Fields) -> Path:
     # An analysis's hash is the sum of its values' bits, each times an odd number that its column's name gives.
     factors = pd.util.hash_array(found.values.columns.to_numpy(object)) | 1
     hashes = np.einsum("ij,j", found.values.to_numpy(np.float32).view(np.uint32), factors)
-    notes = {"catalogue": as_lists(found.catalogue), "simulated": found.simulated}
+    notes = {"catalogue": found.catalogue_lists, "simulated": found.simulated}
     table = pd.DataFrame({"issued": found.values.index, "fields_hash": hashes})
     return write_table(path, table, impossible=_impossible_value(found) if len(table) else None, **notes)
 

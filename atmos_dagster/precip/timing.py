@@ -50,7 +50,7 @@ class Analyses:
     first: pd.Timestamp
     last: pd.Timestamp = pd.Timestamp.max
 
-    def issue_times(self, ends: pd.Series, lead_hours: int, window_hours: int) -> pd.Series:
+    def issue_times(self, ends: pd.Series, lead_hours: int | np.ndarray, window_hours: int) -> pd.Series:
         """The analysis for each window at this lead, or NaT where none is near enough."""
         step = self.step_hours * HOUR
         ideal = ends - lead_hours * HOUR
@@ -64,14 +64,10 @@ def _lead_table(ends: pd.Series, analyses: Analyses, window_hours: int, leads: l
     """How well each lead lines up."""
     cycle = int(np.lcm(analyses.step_hours, 24)) * HOUR
     usual = ((ends - MIDNIGHT) % cycle).value_counts(normalize=True)
-    phases, share = MIDNIGHT + usual.index.to_series(), usual.to_numpy()
-    rows = []
-    for lead in leads:
-        hours_ahead = ((phases - analyses.issue_times(phases, lead, window_hours)) / HOUR).to_numpy()
-        lined_up = share[~np.isnan(hours_ahead)].sum()
-        exact, begun = share[hours_ahead == lead].sum(), share[hours_ahead < window_hours].sum()
-        rows.append((lead, lined_up, exact, begun))
-    table = pd.DataFrame(rows, columns=["lead", "lined_up", "exact", "begun"]).set_index("lead")
+    phases, lead = pd.Series(np.tile(MIDNIGHT + usual.index, len(leads))), np.repeat(leads, len(usual))
+    hours_ahead = (phases - analyses.issue_times(phases, lead, window_hours)) / HOUR
+    kinds = {"lined_up": hours_ahead.notna(), "exact": hours_ahead == lead, "begun": hours_ahead < window_hours}
+    table = pd.DataFrame(kinds).mul(np.tile(usual, len(leads)), axis=0).groupby(lead).sum()
     is_round = table.index % np.gcd.reduce([analyses.step_hours, window_hours, 6]) == 0
     table["fits"] = (table["lined_up"] >= 0.9 * table["lined_up"].max()) & (
         is_round | (table["exact"] >= 0.3 * table["lined_up"])

@@ -1,5 +1,6 @@
 """Fill a template. Every value is escaped, so users' text stays text."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,15 @@ def _percent(value: float | None, digits: int = 1) -> str:
     return "–" if value is None else f"{value:.{digits}%}"
 
 
-def write_page(path: Path, template: str, **values: Any) -> Path:
+@cache
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("atmos_dagster.report"), autoescape=True, undefined=jinja2.StrictUndefined,
         trim_blocks=True, lstrip_blocks=True,
     )  # fmt: skip
     environment.filters |= {"number": _number, "percent": _percent}
-    return write_text(path, environment.get_template(template).render(**values))
+    return environment
+
+
+def write_page(path: Path, template: str, **values: Any) -> Path:
+    return write_text(path, _environment().get_template(template).render(**values))

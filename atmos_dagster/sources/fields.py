@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -48,11 +48,6 @@ def place_name(latitude: float, longitude: float) -> str:
     return f"{abs(north):g}{'ns'[north < 0]}_{abs(east):g}{'ew'[east < 0]}".replace(".", "p")
 
 
-def as_lists(catalogue: pd.DataFrame) -> dict[str, list]:
-    """A catalogue as it is stored. `to_dict` takes ten times as long."""
-    return {str(key): column.to_numpy().tolist() for key, column in catalogue.items()}
-
-
 @dataclass(frozen=True)
 class Fields:
     """`values` has a row for each time (UTC) and a column for each row of `catalogue`."""
@@ -61,6 +56,11 @@ class Fields:
     catalogue: pd.DataFrame
     simulated: bool = False
 
+    @cached_property
+    def catalogue_lists(self) -> dict[str, list]:
+        """The catalogue as it is stored. `to_dict` takes ten times as long."""
+        return {str(key): column.to_numpy().tolist() for key, column in self.catalogue.items()}
+
     def save(self, path: Path) -> Path:
         columns, rows = self.values.to_numpy(np.float32).T, len(self.values)
         flat = pa.array(columns.ravel(), from_pandas=True)
@@ -68,7 +68,7 @@ class Fields:
         # Columns that cannot hold a null are a quarter quicker to write.
         floats = [pa.field(name, pa.float32(), bool(flat.null_count)) for name in self.values.columns.tolist()]
         table = pa.Table.from_arrays(arrays, schema=pa.schema([("time", arrays[0].type), *floats]))
-        return write_table(path, table, catalogue=as_lists(self.catalogue), simulated=self.simulated)
+        return write_table(path, table, catalogue=self.catalogue_lists, simulated=self.simulated)
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -150,5 +150,5 @@ def merge(parts: dict[str, Fields]) -> Fields:
         Block(origin, each.values.index, each.values.columns.tolist(), each.values.to_numpy())
         for origin, each in parts.items()
     ]
-    catalogue = merge_catalogues({origin: as_lists(part.catalogue) for origin, part in parts.items()})
+    catalogue = merge_catalogues({origin: part.catalogue_lists for origin, part in parts.items()})
     return join(blocks, catalogue, any(part.simulated for part in parts.values()))

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -66,23 +67,27 @@ def time_axis(dataset: xr.Dataset, path: Path) -> xr.DataArray:
     return _find(dataset, ("valid_time", "time"), "time", path)
 
 
+@lru_cache(maxsize=128)  # each variable's file of a year has the same
+def _decoded(content: bytes, dtype: np.dtype, **attrs: str) -> pd.DatetimeIndex:
+    numbers = np.frombuffer(content, dtype)
+    known, stamps = np.abs(numbers) < 9e18, np.full(len(numbers), np.datetime64("NaT"), "datetime64[us]")
+    decoded = xr.coders.CFDatetimeCoder().decode(xr.Variable("row", numbers[known], attrs)).to_numpy()
+    if decoded.dtype.kind != "M":
+        raise ValueError
+    stamps[known] = decoded
+    return pd.DatetimeIndex(stamps, name="time").round("min")
+
+
 def decode_times(numbers: np.ndarray, axis: xr.DataArray, path: Path) -> pd.DatetimeIndex:
     """Stamps in UTC, to the minute; NaT where the file masks one."""
-    numbers = np.atleast_1d(numbers)
-    known = np.abs(numbers) < 9e18
-    attrs = {key: axis.attrs[key] for key in ("units", "calendar") if key in axis.attrs}
-    stamps = np.full(len(numbers), np.datetime64("NaT"), "datetime64[us]")
+    attrs = {key: str(axis.attrs[key]) for key in ("units", "calendar") if key in axis.attrs}
     try:
-        decoded = xr.coders.CFDatetimeCoder().decode(xr.Variable("row", numbers[known], attrs)).to_numpy()
-    except (ValueError, OverflowError):
-        decoded = numbers
-    if decoded.dtype.kind != "M":
+        return _decoded(numbers.tobytes(), numbers.dtype, **attrs)
+    except (ValueError, OverflowError, TypeError):
         raise InputError(
             f"{path}: the times ({attrs or 'no units'}) are not dates of the real calendar. Give them CF units "
             'such as "hours since 1900-01-01" and the standard calendar.'
-        )
-    stamps[known] = decoded
-    return pd.DatetimeIndex(stamps, name="time").round("min")
+        ) from None
 
 
 @dataclass(frozen=True)
