@@ -235,7 +235,7 @@ def retrieve(
     from atmos_dagster.config import load_project
 
     project = load_project()
-    if name not in project.cloud:
+    if (name := project.select([name])[0]) not in project.cloud:
         raise InputError(f"atmos.toml has no [cloud.{name}]. Its retrievals are: {', '.join(project.cloud) or 'none'}.")
     if (len(files) > 1 and output.suffix.lower() == ".nc") or len(cloud_mask or files) != len(files):
         raise InputError("Several files need a folder for --output, and a --cloud-mask each or none.")

@@ -7,6 +7,10 @@ class InputError(Exception):
     """A problem that the user can fix. The message names the file, the cause and the remedy."""
 
 
+class SettingError(InputError):
+    """A setting has a value that it cannot take."""
+
+
 class OpenSettingError(InputError):
     """A file leaves a setting open, and a guess could be wrong. `atmos init` asks `question`."""
 

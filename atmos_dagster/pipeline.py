@@ -7,6 +7,7 @@ own version is a hash of what it wrote, so a step that is redone to the same res
 import glob
 import logging
 import pkgutil
+import shlex
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -73,6 +74,7 @@ class Pipeline:
         self.project, self.name, self.folder_name = project, name, folder_name(name)
         self.folder = project.state_folder / self.product / self.folder_name
         self.where = f"{project.folder / FILE_NAME} [{self.product}.{name}]"
+        self.run_command = f"`atmos run {shlex.quote(name)}`"
         self.features_path, self.models_folder = self.folder / "features.parquet", self.folder / "models"
         self.steps = {step.name: step for step in steps}
         self.report_folder = project.folder / "reports" / self.folder_name
@@ -215,7 +217,7 @@ class Pipeline:
             if not all(current[need].values()):
                 raise InputError(
                     f"{self.name}/{step.name} needs {need}, which is missing or out of date. Materialize that first, "
-                    f"or run `atmos run {self.name}`."
+                    f"or run {self.run_command}."
                 )
         return [stamp for need in step.needs for stamp in current[need].values() if stamp]
 

@@ -3,13 +3,13 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from atmos_dagster.cloud.matchups import read_source
 from atmos_dagster.cloud.pipeline import CloudPipeline
 from atmos_dagster.config import FILE_NAME, GHCN_PREFIX, R1, Services, load_project, parse_project, read_settings
 from atmos_dagster.config.cloud import MODIS_CALIOP
-from atmos_dagster.errors import InputError, OpenSettingError
+from atmos_dagster.errors import InputError, OpenSettingError, SettingError
 from atmos_dagster.files import write_text
 from atmos_dagster.precip.ingest import gauge_of
 from atmos_dagster.precip.site import SitePipeline, Survey
@@ -17,6 +17,7 @@ from atmos_dagster.precip.survey import take_survey
 from atmos_dagster.sources import columns
 
 Ask = Callable[[OpenSettingError], str]
+Outcome = TypeVar("Outcome")
 TABLE_QUESTIONS = {
     "target": "Which is the cloud top pressure, in hPa?",
     "predictors": "Which are the predictors (with commas between)?",
@@ -71,24 +72,34 @@ def _from_project(given: str, folder: Path) -> str:
     return (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
 
 
-def _survey(folder: Path, text: str, name: str, settings: dict[str, Any], ask: Ask) -> Survey | None:
-    """Complete `settings` until the site can be surveyed. A GHCN station waits for `atmos run` to download it."""
+def _settle(attempt: Callable[[], Outcome], settings: dict[str, Any], ask: Ask) -> Outcome:
+    """Complete `settings` until `attempt` succeeds. An answer that is refused is asked for again."""
+    last: OpenSettingError | None = None
     while True:
-        pipeline = SitePipeline(parse_project(text + _table("precip", name, settings, {}), folder), name)
-        if pipeline.site.station:
-            return None
         try:
-            if (gauge := gauge_of(pipeline)) and gauge.timezone and "timezone" not in settings:
-                raise OpenSettingError(
-                    f"{pipeline.gauge_path} does not say which time zone its clock keeps.",
-                    "timezone",
-                    "Which time zone does the gauge's clock keep (UTC, America/New_York, ...)?",
-                )
-            return take_survey(pipeline)
-        except OpenSettingError as error:
-            if error.setting in settings:
+            return attempt()
+        except InputError as error:
+            if last and (isinstance(error, SettingError) or getattr(error, "setting", None) == last.setting):
+                open_ = OpenSettingError(str(error), last.setting, f"{error}\n{last.question}")
+            elif isinstance(error, OpenSettingError) and error.setting not in settings:
+                open_ = last = error
+            else:
                 raise
-            settings[error.setting] = ask(error)
+        settings[open_.setting] = ask(open_)
+
+
+def _survey(folder: Path, text: str, name: str, settings: dict[str, Any]) -> Survey | None:
+    """A GHCN station waits for `atmos run` to download it."""
+    pipeline = SitePipeline(parse_project(text + _table("precip", name, settings, {}), folder), name)
+    if pipeline.site.station:
+        return None
+    if (gauge := gauge_of(pipeline)) and gauge.timezone and "timezone" not in settings:
+        raise OpenSettingError(
+            f"{pipeline.gauge_path} does not say which time zone its clock keeps.",
+            "timezone",
+            "Which time zone does the gauge's clock keep (UTC, America/New_York, ...)?",
+        )
+    return take_survey(pipeline)
 
 
 def _begin(folder: Path, name: str, given: dict[str, Any], *paths: str) -> tuple[str, dict[str, Any]]:
@@ -108,7 +119,7 @@ def add_site(folder: Path, name: str, given: dict[str, Any], ask: Ask) -> str:
     text, settings = _begin(folder, name, given, "truth", "predictors")
     hints = {"predictors": f'"{R1}"', "truth": f'"{R1}"', "threshold_mm": "2.54", "recipe": '"default"'}
     hints["method"] = '"extrapolated"'
-    if survey := _survey(folder, text, name, settings, ask):
+    if survey := _settle(lambda: _survey(folder, text, name, settings), settings, ask):
         first, last, leads = survey.years[0], survey.years[-1], ", ".join(map(str, survey.lead_hours))
         settings |= {"window_hours": survey.window_hours, "lead_hours": survey.lead_hours}
         hints |= {"years": str([first, last]), "test_from": f"{last}-01-01"}
@@ -121,6 +132,8 @@ def add_retrieval(folder: Path, name: str, given: dict[str, Any], ask: Ask) -> s
     """The same for a cloud retrieval, whose first local file is tried."""
     folder = folder.resolve()
     text, settings = _begin(folder, name, given, "matchups")
+    done = f"Added {name} to {folder / FILE_NAME}."
+    hints = {"test_groups": "[]", "nwp": '"nwp/*.nc"', "retrieve": '"swaths/*.nc"', "recipe": '"default"'}
 
     def pipeline() -> CloudPipeline:
         return CloudPipeline(parse_project(text + _table("cloud", name, settings, {}), folder), name)
@@ -129,15 +142,16 @@ def add_retrieval(folder: Path, name: str, given: dict[str, Any], ask: Ask) -> s
         if first.suffix.lower() in set(columns.SUFFIXES) - {".npz"}:
             names = columns.read_columns(first, settings.get("sheet")).columns
             choices = f"{first} has the columns {', '.join(names[:60])}."
-            for key in (key for key in TABLE_QUESTIONS if key not in settings):
-                settings[key] = ask(
-                    OpenSettingError(f"{choices} A table needs `{key}`.", key, f"{choices}\n{TABLE_QUESTIONS[key]}")
-                )
+            for at, key in enumerate([key for key in TABLE_QUESTIONS if key not in settings]):
+                question = f"{choices}\n" * (at == 0) + TABLE_QUESTIONS[key]
+                settings[key] = ask(OpenSettingError(f"{choices} A table needs `{key}`.", key, question))
+            if "group" not in settings:
+                hints = {"group": '"orbit"', "recipe": '"default"'}
+                done += "\nSet `group` there to the column of orbits or sites: a random split flatters the scores."
             listed = settings["predictors"]
             settings["predictors"] = [
                 each.strip() for each in (listed if isinstance(listed, str) else ",".join(listed)).split(",")
             ]
         read_source(pipeline(), first)
-    hints = {"test_groups": "[]", "nwp": '"nwp/*.nc"', "retrieve": '"swaths/*.nc"', "recipe": '"default"'}
     write_text(folder / FILE_NAME, text + _table("cloud", name, settings, hints))
-    return f"Added {name} to {folder / FILE_NAME}."
+    return done

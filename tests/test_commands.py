@@ -33,8 +33,9 @@ def daily(tmp_path):
 
 
 def test_init_asks_what_a_daily_gauge_leaves_open(atmos, daily, monkeypatch):
-    monkeypatch.setattr(sys, "stdin", io.StringIO("in\n07:00\nAmerica/New_York\n"))
-    assert atmos(daily.parent, "init", ".", *HANOVER, "--gauge", daily.name).code == 0
+    monkeypatch.setattr(sys, "stdin", io.StringIO("in\nbreakfast\n07:00\nBoston\nAmerica/New_York\n"))
+    outcome = atmos(daily.parent, "init", ".", *HANOVER, "--gauge", daily.name)
+    assert outcome.code == 0 and "'breakfast'" in outcome.text and "IANA" in outcome.text
     site = load_project(daily.parent).precip["hanover"]
     assert (site.truth, site.unit, site.day_ends, site.timezone) == (daily.name, "in", "07:00", "America/New_York")
     assert (site.window_hours, site.lead_hours) == (24, (30, 54))
@@ -55,6 +56,13 @@ def test_init_extends_a_project_and_keeps_what_is_there(atmos, tmp_path):
     assert (tmp_path / "atmos.toml").read_text().startswith(before)
     assert list(load_project(tmp_path).precip) == ["town", "hanover"]
     assert load_project(tmp_path).precip["hanover"].lead_hours == (6, 12, 18, 24)
+
+
+def test_a_name_may_be_typed_as_in_sql_and_is_quoted_in_remedies(atmos, tmp_path):
+    write_project(tmp_path, name='"San Sebastián"')
+    for name in ("san_sebastian", "san sebastián"):
+        assert "Run `atmos run 'San Sebastián'`" in atmos(tmp_path, "forecast", name).text
+    assert "has no site 'san'" in atmos(tmp_path, "forecast", "san").text
 
 
 def test_commands_outside_a_project_say_so(atmos, tmp_path):

@@ -114,7 +114,7 @@ class Retriever:
             )
         if version := pipeline.registry.champion():
             return cls(version.checked_folder())
-        raise InputError(f"{pipeline.where}: it has no model yet. Run `atmos run {pipeline.name}`.")
+        raise InputError(f"{pipeline.where}: it has no model yet. Run {pipeline.run_command}.")
 
     def _outputs(self, name: str, inputs: np.ndarray) -> np.ndarray:
         scaler, learner = self._fitted[name]

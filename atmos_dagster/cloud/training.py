@@ -123,7 +123,8 @@ def mlp(pipeline: CloudPipeline) -> Result:
 def forest(pipeline: CloudPipeline) -> Result:
     rows = Rows(pipeline)
     row_share = min(1, FOREST_ROWS_PER_TREE / len(rows.table))
-    return _train(rows, "forest", Forest(40, row_share=row_share, features=1 / 3, seed=pipeline.settings.seed).fit)
+    features = max(1 / 3, min(1.0, 3 / len(rows.predictors)))  # a random threshold needs rivals
+    return _train(rows, "forest", Forest(40, row_share=row_share, features=features, seed=pipeline.settings.seed).fit)
 
 
 def boosting(pipeline: CloudPipeline) -> Result:

@@ -15,7 +15,7 @@ from pydantic import model_validator
 from atmos_dagster.config.base import Cluster, Operations, Services, Settings
 from atmos_dagster.config.cloud import PaperSizes, Retrieval
 from atmos_dagster.config.precip import ForestSettings, MlpSettings, RbfSettings, Site
-from atmos_dagster.errors import InputError
+from atmos_dagster.errors import InputError, SettingError
 from atmos_dagster.files import fingerprint
 
 FILE_NAME = "atmos.toml"
@@ -61,14 +61,15 @@ class Project(Settings):
         return self.folder / ".atmos"
 
     def select(self, names: list[str] | None) -> list[str]:
-        """The named sites and retrievals, or all of them."""
+        """The named sites and retrievals, or all of them. A name may be spelled as in SQL."""
         path = self.folder / FILE_NAME
         if not self.names:
             raise InputError(f"{path} has no site. Add one with `atmos init . --site NAME --lat LAT --lon LON`.")
+        spelled = {identifier(name): name for name in self.names}
         for name in names or []:
-            if name not in self.names:
+            if identifier(name) not in spelled:
                 raise InputError(f"{path} has no site {name!r}. Its sites are: {', '.join(self.names)}.")
-        return list(dict.fromkeys(names or self.names))
+        return list(dict.fromkeys(spelled[identifier(name)] for name in names or self.names))
 
 
 def _explain(error: Mapping[str, Any]) -> str:
@@ -98,7 +99,7 @@ def parse_project(text: str, folder: Path) -> Project:
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}. Put text in quotes, and use / in paths.") from None
     except pydantic.ValidationError as error:
-        raise InputError(f"{path}: " + "\n  ".join(_explain(each) for each in error.errors())) from None
+        raise SettingError(f"{path}: " + "\n  ".join(_explain(each) for each in error.errors())) from None
 
 
 def read_settings(path: Path) -> str:

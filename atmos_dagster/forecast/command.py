@@ -40,13 +40,11 @@ def _print_forecast(forecasts: list[Forecast], outdated: str | None) -> None:
 
 
 def _sites(project: Project, names: list[str] | None) -> list[str]:
-    for name in set(project.select(names)) & set(names or ()) & set(project.cloud):
-        raise InputError(f"{name} is a cloud retrieval, which has no forecasts. Use `atmos retrieve {name}`.")
-    sites = (
-        project.select(names)
-        if names
-        else [name for name, site in project.precip.items() if site.forecast_from != "none"]
-    )
+    sites = project.select(names)
+    if not names:
+        sites = [name for name, site in project.precip.items() if site.forecast_from != "none"]
+    for name in set(sites) & set(project.cloud):
+        raise InputError(f"{name} is a cloud retrieval, which has no forecasts. Use `atmos retrieve`.")
     if not sites:
         raise InputError(f"{project.folder / FILE_NAME} has no site to forecast. Add one with `atmos init`.")
     return sites

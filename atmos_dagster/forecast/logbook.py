@@ -55,7 +55,7 @@ class Logbook:
         if self.pipeline.site.forecast_from == "none":
             raise InputError(f'{self.pipeline.where}: forecast_from is "none". Remove it, and run `atmos run`.')
         if self.champion is None:
-            raise InputError(f"{self.pipeline.where}: it has no model yet. Run `atmos run {self.pipeline.name}`.")
+            raise InputError(f"{self.pipeline.where}: it has no model yet. Run {self.pipeline.run_command}.")
         return self.champion
 
     @property

@@ -157,5 +157,5 @@ def predict(project: Path | str, site: str, fields: Fields) -> pd.DataFrame:
     with pipeline.lock("evaluation", shared=True):
         chosen = read_json(folder / CHAMPIONS_FILE) if (folder / CHAMPIONS_FILE).exists() else None
         if not chosen or chosen["version"] != joint_hash(model_files(folder, chosen["champions"].values())):
-            raise InputError(f"{pipeline.where}: its models are missing or half retrained. Run `atmos run {site}`.")
+            raise InputError(f"{pipeline.where}: its models are missing or half retrained. Run {pipeline.run_command}.")
         return Champions(folder).table(fields)

@@ -45,6 +45,8 @@ def open_netcdf(path: Path) -> Iterator[xr.Dataset]:
             ) as dataset:  # fmt: skip
                 _require_whole(dataset, path)
                 yield dataset
+        except FileNotFoundError:
+            raise InputError(f"{path} does not exist. Check its name, and the folder that it is given from.") from None
         except (OSError, RuntimeError) as error:
             raise InputError(
                 f"{path} cannot be read as netCDF ({getattr(error, 'strerror', None) or error}). It may be cut off, or "
