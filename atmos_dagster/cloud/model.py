@@ -50,9 +50,8 @@ class Scaler(Stored):
         return self
 
     def _widen(self, X: np.ndarray) -> np.ndarray:
-        """As one product, which is exact, and quicker than picking columns."""
-        (first, second), identity = self.arrays_["pairs"].T, np.eye(X.shape[1], dtype=X.dtype)
-        return X @ np.column_stack([identity, identity[:, first] - identity[:, second]])
+        first, second = self.arrays_["pairs"].T
+        return np.concatenate([X, X.take(first, axis=1) - X.take(second, axis=1)], axis=1)
 
     def transform(self, X: np.ndarray) -> np.ndarray:
         wide = self._widen(X)

@@ -13,7 +13,6 @@ from atmos_dagster.report.figures import new_figure
 from atmos_dagster.sources.swath import Swath
 
 LARGEST_PICTURE = 1500
-PIXELS_PER_CHUNK = 100_000  # few enough to be compressed within the cache
 
 
 class Flag(IntFlag):
@@ -108,8 +107,8 @@ def write(path: Path, found: dict[str, np.ndarray], image: Swath | None, about: 
         for names in (VARIABLES, PLACES)
     )
     dataset = xr.Dataset(data, places, attrs)
-    lines, pixels = found["ctth_pres"].shape
-    packing = {"zlib": True, "complevel": 1, "chunksizes": (min(lines, -(-PIXELS_PER_CHUNK // pixels)), pixels)}
     with atomic(path) as temporary:
-        dataset.to_netcdf(temporary, engine="netcdf4", encoding=dict.fromkeys(dataset.variables, packing))
+        dataset.to_netcdf(
+            temporary, engine="netcdf4", encoding={name: {"zlib": True, "complevel": 1} for name in dataset.variables}
+        )
     return [path, _quick_look(path.with_suffix(".png"), found, about["any_simulated"])]
