@@ -13,7 +13,7 @@ install: .venv/.installed
 
 .venv/.installed-dev: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(INSTALL) ".[dev,cluster]"
+	$(INSTALL) ".[dev,cluster,caliop]"
 	touch .venv/.installed $@
 
 .venv/.installed-bench: .venv/.installed

@@ -35,7 +35,7 @@ def forecast_metadata(forecasts: list[Forecast]) -> dict[str, Any]:
 
 def scoreboard_metadata(logbook: Logbook) -> dict[str, Any]:
     rows, page = logbook.scoreboard()["rows"], dg.MetadataValue.path(logbook.folder.parent / "index.html")
-    truth = "the gauge" if logbook.pipeline.gauge_path else "GFS's first six hours of rain, not a gauge"
+    truth = "the gauge" if logbook.pipeline.site.has_gauge else "GFS's first six hours of rain, not a gauge"
     scores = {"scores": _table(rows)} if rows else {}
     return {"verified_windows": sum(row["windows"] for row in rows), "truth": truth, "page": page, **scores}
 

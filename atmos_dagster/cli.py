@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from datetime import UTC, date, datetime
 from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from atmos_dagster import clock
-from atmos_dagster.errors import InputError, OpenSettingError, explain
+from atmos_dagster import clock, setup_cli
+from atmos_dagster.errors import InputError, explain
+from atmos_dagster.setup_cli import option, with_options
 
 if TYPE_CHECKING:
     from atmos_dagster.config import Project
@@ -83,67 +84,8 @@ def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo")
     _forecast(project, None, [None])
 
 
-def _with_option(error: OpenSettingError) -> str:
-    return f"{error} Give it with --{error.setting.replace('_', '-')}."
-
-
-def _ask(error: OpenSettingError) -> str:
-    try:
-        return typer.prompt(error.question).strip()
-    except typer.Abort:
-        raise InputError(_with_option(error)) from None
-
-
-def _option(text: str) -> Any:
-    return typer.Option(help=text, show_default=False)
-
-
-@app.command()
-def init(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The project's folder, new or existing.")],
-    site: Annotated[str | None, _option("A name for the site, or for the retrieval.")] = None,
-    lat: Annotated[float | None, _option("Degrees north.")] = None,
-    lon: Annotated[float | None, _option("Degrees east; west is negative.")] = None,
-    gauge: Annotated[
-        str | None, _option("A gauge table, a GHCN file or ghcn:STATION; else the reanalysis's rain.")
-    ] = None,
-    predictors: Annotated[
-        list[str] | None, _option("A netCDF file or quoted glob; with --matchups, a column. Repeatable.")
-    ] = None,
-    day_ends: Annotated[str | None, _option('When a daily value ends: 07:00, 24:00 or "09:00 next day".')] = None,
-    timezone: Annotated[str | None, _option("Of the gauge's clock, such as America/New_York.")] = None,
-    unit: Annotated[str | None, _option("Of the gauge, if its header has none: mm, cm, m, in or 0.1mm.")] = None,
-    sheet: Annotated[str | None, _option("Of a workbook with several tables.")] = None,
-    time_column: Annotated[str | None, _option("The gauge table's column of times.")] = None,
-    amount_column: Annotated[str | None, _option("The gauge table's column of amounts.")] = None,
-    date_order: Annotated[str | None, _option("day-first or month-first.")] = None,
-    matchups: Annotated[
-        list[str] | None, _option("Add a cloud retrieval: a file, quoted glob or URL. Repeatable.")
-    ] = None,
-    target: Annotated[str | None, _option("The matchup table's column of cloud top pressure, in hPa.")] = None,
-    group: Annotated[str | None, _option("The matchup table's column of orbits or sites.")] = None,
-) -> None:
-    """Write or extend atmos.toml, asking for what the files leave open."""
-    from atmos_dagster.scaffold import add_retrieval, add_site
-
-    if matchups and not (lat is None and lon is None and gauge is None):
-        raise InputError(
-            "--matchups adds a cloud retrieval, which takes no --lat, --lon or --gauge. Run init once for each."
-        )
-    if matchups:
-        given = {"matchups": matchups, "target": target, "predictors": predictors or None, "group": group}
-        given["sheet"] = sheet
-        typer.echo(add_retrieval(folder, site or "cloud", given, _ask))
-    elif site is None or lat is None or lon is None:
-        raise InputError("Give --site, --lat and --lon for precipitation, or --matchups for a cloud retrieval.")
-    else:
-        place = {
-            "latitude": lat, "longitude": lon, "predictors": predictors or None, "truth": gauge, "day_ends": day_ends,
-            "timezone": timezone, "unit": unit, "time_column": time_column, "amount_column": amount_column,
-            "date_order": date_order, "sheet": sheet,
-        }  # fmt: skip
-        typer.echo(add_site(folder, site, place, _ask))
-    typer.echo(f"Next, in {folder}: atmos run")
+app.command()(setup_cli.init)
+app.command()(setup_cli.gauge)
 
 
 @app.command()
@@ -172,9 +114,9 @@ def _parse_time(text: str) -> date:
 def forecast(
     names: Names = None,
     at: Annotated[
-        str | None, _option("A past time, for the last analysis by then; or a day, for its daily one.")
+        str | None, option("A past time, for the last analysis by then; or a day, for its daily one.")
     ] = None,
-    until: Annotated[str | None, _option("Backfill: every day from --at to this one.")] = None,
+    until: Annotated[str | None, option("Backfill: every day from --at to this one.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")] = False,
 ) -> None:
     """Issue and print the newest forecast. Exits with 75 if its input is not published yet."""
@@ -219,14 +161,14 @@ def retrieve(
     name: Annotated[str, typer.Argument(help="A cloud retrieval in atmos.toml.")],
     files: Annotated[list[Path], typer.Argument(help="Swaths or tables.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="A folder, or for one input a .nc file.")],
-    nwp: Annotated[list[str] | None, _option("An NWP file or quoted glob, repeatable; else the setting `nwp`.")] = None,
+    nwp: Annotated[list[str] | None, option("An NWP file or quoted glob, repeatable; else the setting `nwp`.")] = None,
     cloud_mask: Annotated[
-        list[Path] | None, _option("A cloud mask to use in place of the learned one, for each swath.")
+        list[Path] | None, option("A cloud mask to use in place of the learned one, for each swath.")
     ] = None,
     other_instrument: Annotated[
         bool, typer.Option("--other-instrument", help="Allow an imager that the model has not seen.")
     ] = False,
-    sheet: Annotated[str | None, _option("Of a workbook with several tables.")] = None,
+    sheet: Annotated[str | None, option("Of a workbook with several tables.")] = None,
 ) -> None:
     """Retrieve cloud top pressure and height, as netCDF and a picture."""
     from atmos_dagster.cloud.model import Retriever
@@ -246,7 +188,7 @@ def retrieve(
         try:
             typer.echo(retrieve_file(model, file, output, nwp_files, mask, other_instrument, sheet))
         except InputError as error:
-            typer.echo(f"Error: {_with_option(error) if isinstance(error, OpenSettingError) else error}", err=True)
+            typer.echo(f"Error: {with_options(error)}", err=True)
             failed = True
     raise typer.Exit(int(failed))
 

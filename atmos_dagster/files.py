@@ -1,6 +1,7 @@
-"""Atomic writes, locks and fingerprints."""
+"""Finding files, atomic writes, locks and fingerprints."""
 
 import fcntl
+import glob
 import hashlib
 import json
 import time
@@ -14,7 +15,20 @@ from typing import Any, TypeVar
 from atmos_dagster.errors import DamagedError
 
 ABANDONED_AFTER_SECONDS = 3600
+UNFINISHED_SUFFIXES = (".part", ".partial", ".filepart", ".crdownload", ".download", ".tmp")
 Reader = TypeVar("Reader", bound=Callable[..., Any])
+
+
+def matching_files(folder: Path, pattern: str) -> list[Path]:
+    """The files that a name, a folder or a glob stands for."""
+    expanded = Path(pattern).expanduser()
+    path = folder / expanded
+    if path.exists():
+        found = [*path.rglob("[!.]*.*"), path]
+    else:
+        found = [folder / each for each in glob.glob(str(expanded), root_dir=folder, recursive=True)]  # noqa: PTH207
+    finished = [each for each in found if each == path or each.suffix.lower() not in UNFINISHED_SUFFIXES]
+    return sorted(each for each in finished if each.is_file())
 
 
 @contextmanager

@@ -4,7 +4,6 @@ A finished step leaves a stamp with a fingerprint of its settings, its code and 
 own version is a hash of what it wrote, so a step that is redone to the same result leaves later steps alone.
 """
 
-import glob
 import logging
 import pkgutil
 import shlex
@@ -18,13 +17,12 @@ from typing import Any, ClassVar
 
 from atmos_dagster.config import FILE_NAME, Project, folder_name
 from atmos_dagster.errors import DamagedError, InputError, explain
-from atmos_dagster.files import code_version, content_hash, fingerprint, locked, read_json, write_json
+from atmos_dagster.files import code_version, content_hash, fingerprint, locked, matching_files, read_json, write_json
 from atmos_dagster.registry import CASES_FILE, Decision, Registry
 
 log = logging.getLogger(__name__)
 
 Part = int | str  # a year, or a key for a file
-UNFINISHED_SUFFIXES = (".part", ".partial", ".filepart", ".crdownload", ".download", ".tmp")
 
 
 @dataclass(frozen=True)
@@ -108,15 +106,7 @@ class Pipeline:
         """The files that a setting names, directly, by folder or by glob."""
         files: set[Path] = set()
         for pattern in patterns:
-            expanded = Path(pattern).expanduser()
-            path = self.project.folder / expanded
-            if path.exists():
-                found = [*path.rglob("[!.]*.*"), path]
-            else:
-                matches = glob.glob(str(expanded), root_dir=self.project.folder, recursive=True)  # noqa: PTH207
-                found = [self.project.folder / each for each in matches]
-            found = [each for each in found if each == path or each.suffix.lower() not in UNFINISHED_SUFFIXES]
-            if not (found := [each for each in found if each.is_file()]):
+            if not (found := matching_files(self.project.folder, pattern)):
                 raise InputError(
                     f"{self.where}: no file matches {pattern!r}. Set `{setting}` to files, relative to {FILE_NAME}."
                 )

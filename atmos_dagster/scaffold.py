@@ -1,9 +1,12 @@
 """`atmos init`: add a commented site or retrieval to `atmos.toml`, asking for what its files leave open."""
 
 import json
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
+
+import pandas as pd
 
 from atmos_dagster.cloud.matchups import read_source
 from atmos_dagster.cloud.pipeline import CloudPipeline
@@ -11,13 +14,16 @@ from atmos_dagster.config import FILE_NAME, GHCN_PREFIX, R1, Services, load_proj
 from atmos_dagster.config.cloud import MODIS_CALIOP
 from atmos_dagster.errors import InputError, OpenSettingError, SettingError
 from atmos_dagster.files import write_text
-from atmos_dagster.precip.ingest import gauge_of
 from atmos_dagster.precip.site import SitePipeline, Survey
-from atmos_dagster.precip.survey import take_survey
-from atmos_dagster.sources import columns
+from atmos_dagster.precip.survey import find_coverage, survey_of
+from atmos_dagster.sources import columns, stations
+from atmos_dagster.sources.gauge import Gauge, read_gauge
+from atmos_dagster.sources.gauge.summary import summary
 
 Ask = Callable[[OpenSettingError], str]
+Say = Callable[[str], None]
 Outcome = TypeVar("Outcome")
+NEAREST = "nearest"
 TABLE_QUESTIONS = {
     "target": "Which is the cloud top pressure, in hPa?",
     "predictors": "Which are the predictors (with commas between)?",
@@ -40,7 +46,7 @@ COMMENTS = {
     "test_groups": "default: a fifth of the groups",
     "nwp": "temperature, geopotential, humidity and surface pressure, for swaths",
     "retrieve": "swaths that `atmos run` retrieves",
-    "truth": f'"{R1}", "ghcn:STATION", or a gauge file',
+    "truth": f'"{R1}", "ghcn:STATION", or gauge files',
     "day_ends": "when the value dated D ends",
     "timezone": "of the gauge's clock",
     "window_hours": "length of the accumulation",
@@ -64,7 +70,7 @@ def _table(product: str, name: str, settings: dict[str, Any], hints: dict[str, s
 
 def _from_project(given: str, folder: Path) -> str:
     """A path as typed, rewritten to mean the same in the project's folder."""
-    if given in (R1, MODIS_CALIOP) or given.lower().startswith((GHCN_PREFIX, "http://", "https://")):
+    if given in (R1, MODIS_CALIOP, NEAREST) or given.lower().startswith((GHCN_PREFIX, "http://", "https://")):
         return given
     path = Path(given).expanduser().resolve()
     if not path.exists() and (folder / given).exists():
@@ -88,18 +94,42 @@ def _settle(attempt: Callable[[], Outcome], settings: dict[str, Any], ask: Ask) 
         settings[open_.setting] = ask(open_)
 
 
-def _survey(folder: Path, text: str, name: str, settings: dict[str, Any]) -> Survey | None:
-    """A GHCN station waits for `atmos run` to download it."""
-    pipeline = SitePipeline(parse_project(text + _table("precip", name, settings, {}), folder), name)
-    if pipeline.site.station:
-        return None
-    if (gauge := gauge_of(pipeline)) and gauge.timezone and "timezone" not in settings:
-        raise OpenSettingError(
-            f"{pipeline.gauge_path} does not say which time zone its clock keeps.",
-            "timezone",
-            "Which time zone does the gauge's clock keep (UTC, America/New_York, ...)?",
-        )
-    return take_survey(pipeline)
+def _pipeline(folder: Path, text: str, name: str, settings: dict[str, Any]) -> SitePipeline:
+    return SitePipeline(parse_project(text + _table("precip", name, settings, {}), folder), name)
+
+
+def _nearest_station(pipeline: SitePipeline, cache: Path, say: Say) -> str:
+    site = pipeline.site
+    say("Looking for GHCN stations nearby. The lists are 45 MB.")
+    found = stations.nearest(site.latitude, site.longitude, pipeline.project.services, cache)
+    say(f"  {'Station':<42}  {'km':>5}  Years of the last {stations.FULL_YEARS}  Last report")
+    for each in found.itertuples():
+        last = "none" if pd.isna(each.last_report) else f"{each.last_report:%Y-%m-%d}"
+        verdict = "taken" if each.Index == found.index[0] else "" if each.is_fit else "too short or too old"
+        say(f"  {each.Index} {each.name:<30}  {each.km:5.1f}  {each.years:20.1f}  {last:<11}  {verdict}".rstrip())
+    return GHCN_PREFIX + found.index[0]
+
+
+def _survey(folder: Path, text: str, name: str, settings: dict[str, Any], ask: Ask, say: Say) -> Survey | None:
+    """A station that the user names waits for `atmos run` to download it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        paths = (pipeline := _pipeline(folder, text, name, settings)).gauge_paths
+        if pipeline.site.station:
+            return None
+        if settings.get("truth") == NEAREST:
+            settings["truth"] = _nearest_station(pipeline, Path(scratch), say)
+            paths = [Path(scratch) / settings["truth"].removeprefix(GHCN_PREFIX)]
+            stations.fetch_station(paths[0].name, paths[0], pipeline.project.services, Path(scratch))
+
+        def read() -> Gauge:
+            site = _pipeline(folder, text, name, settings).site
+            return read_gauge(paths, site, site.longitude)
+
+        gauge = _settle(read, settings, ask) if paths else None
+    pipeline = _pipeline(folder, text, name, settings)
+    if gauge:
+        say(f"\n{summary(gauge, pipeline.truth_name)}\n")
+    return survey_of(pipeline, gauge, find_coverage(pipeline))
 
 
 def _begin(folder: Path, name: str, given: dict[str, Any], *paths: str) -> tuple[str, dict[str, Any]]:
@@ -108,18 +138,18 @@ def _begin(folder: Path, name: str, given: dict[str, Any], *paths: str) -> tuple
     if path.exists() and name in load_project(folder).names:
         raise InputError(f"{path} has a site {name!r} already. Edit it there, or choose another name with --site.")
     for key in (key for key in paths if key in settings):
-        patterns = [_from_project(each, folder) for each in ([settings[key]] if key == "truth" else settings[key])]
+        patterns = [_from_project(each, folder) for each in settings[key]]
         settings[key] = patterns if len(patterns) > 1 else patterns[0]
     return read_settings(path).rstrip() + "\n" if path.exists() else HEADER, settings
 
 
-def add_site(folder: Path, name: str, given: dict[str, Any], ask: Ask) -> str:
+def add_site(folder: Path, name: str, given: dict[str, Any], ask: Ask, say: Say) -> str:
     """Return what was done. Nothing is written unless the site is usable."""
     folder, done = folder.resolve(), f"Added {name} to {folder / FILE_NAME}."
     text, settings = _begin(folder, name, given, "truth", "predictors")
     hints = {"predictors": f'"{R1}"', "truth": f'"{R1}"', "threshold_mm": "2.54", "recipe": '"default"'}
     hints["method"] = '"extrapolated"'
-    if survey := _settle(lambda: _survey(folder, text, name, settings), settings, ask):
+    if survey := _survey(folder, text, name, settings, ask, say):
         first, last, leads = survey.years[0], survey.years[-1], ", ".join(map(str, survey.lead_hours))
         settings |= {"window_hours": survey.window_hours, "lead_hours": survey.lead_hours}
         hints |= {"years": str([first, last]), "test_from": f"{last}-01-01"}

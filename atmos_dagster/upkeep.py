@@ -70,7 +70,7 @@ def retrieval(pipeline: CloudPipeline) -> Work:
 
 
 def verification(logbook: Logbook) -> Work:
-    _settled_marks(logbook.pipeline, list(filter(None, [logbook.pipeline.gauge_path])))
+    _settled_marks(logbook.pipeline, logbook.pipeline.gauge_paths)
     if not (logbook.champion and logbook.needs_verifying):
         raise NothingToDoError("The scoreboard is up to date.")
     return Work("verify", ["scoreboard"], logbook.truth_mark)

@@ -13,6 +13,8 @@ from atmos_dagster import clock
 from atmos_dagster.cli import main
 from atmos_dagster.simulate.gfs import SimulatedGfs
 
+REAL_DATA = Path(os.environ.get("ATMOS_REAL_DATA", Path(__file__).parents[2] / "shared" / "data")).resolve()
+
 # Dagster resets logging, upon which the handler that optax brings would close pytest's captured stream.
 absl.logging.get_absl_handler().python_handler.stream = sys.__stderr__
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
@@ -46,10 +48,9 @@ def blank_figures(monkeypatch):
 
 @pytest.fixture(scope="session")
 def real_data():
-    folder = Path(os.environ.get("ATMOS_REAL_DATA", Path(__file__).parents[2] / "shared" / "data")).resolve()
-    if not folder.is_dir():
-        pytest.skip(f"no real data in {folder}; set ATMOS_REAL_DATA")
-    return folder
+    if not REAL_DATA.is_dir():
+        pytest.skip(f"no real data in {REAL_DATA}; set ATMOS_REAL_DATA")
+    return REAL_DATA
 
 
 @dataclass

@@ -45,7 +45,7 @@ def rain(first, last, daily=False):
     """By the end of each six hours in UTC, or by the date of a morning reading."""
     ends = pd.date_range(first, last, freq="6h")
     amount_mm = Atmosphere(ends - psl.STEP, np.array([PLACE["latitude"]]), np.array([PLACE["longitude"]])).rain_mm()
-    series = pd.Series(amount_mm.ravel(), ends, name="precip_mm").rename_axis("time")
+    series = pd.Series(amount_mm.ravel(), ends, name="precip_mm").rename_axis("time_utc")
     return (series.groupby((ends + pd.Timedelta(hours=6)).normalize().rename("date")).sum() if daily else series).round(
         1
     )

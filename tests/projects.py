@@ -69,13 +69,22 @@ def write_project(folder, **changes):
     grid(101_000 - 800 * (low[:, None, None] + noise), TIMES).to_netcdf(folder / "fields.nc")
     amount_mm = (6 * np.maximum(low - 0.5, 0)).round(1)
     gauge = pd.DataFrame({"time": TIMES + pd.Timedelta(hours=6), "precip_mm": amount_mm})
-    gauge.to_csv(folder / "gauge.csv", index=False)
+    write_gauge(folder, gauge)
     write_settings(folder, **changes)
     return folder
 
 
+def write_gauge(folder, gauge):
+    gauge.to_csv(folder / "gauge.csv", index=False, date_format="%Y-%m-%d %H:%MZ")
+
+
+def read_gauge_table(folder):
+    gauge = pd.read_csv(folder / "gauge.csv", parse_dates=["time"])
+    return gauge.assign(time=gauge["time"].dt.tz_localize(None))
+
+
 def edit_gauge(folder, change):
-    change(pd.read_csv(folder / "gauge.csv", parse_dates=["time"])).to_csv(folder / "gauge.csv", index=False)
+    write_gauge(folder, change(read_gauge_table(folder)))
 
 
 def metrics(folder, name="town"):

@@ -309,7 +309,7 @@ def test_a_table_is_set_up_trained_and_retrieved(atmos, tmp_path, monkeypatch):
 def test_a_downloaded_npz_is_checked_and_split_at_random(atmos, tmp_path):
     table, content = table_of_clouds().query("top > 0"), io.BytesIO()
     np.savez(content, x=table[["BT11", "BT12"]].to_numpy(), y=table[["top"]].to_numpy())
-    with loopback_archive({1: "page", 2: "silently-cut-off"}, {"set": content.getvalue()}) as url:
+    with loopback_archive({1: "page", 2: "silently-cut-off"}, {"set.npz": content.getvalue()}) as url:
         services = f'[services]\npause_seconds = 0\nmodis_caliop_url = "{url}/set.npz#sha256=%s"\n'
         write_cloud_settings(tmp_path, services % "00" + "attempts = 1\n", matchups="modis-caliop")
         assert "SHA-256" in atmos(tmp_path, "run").text

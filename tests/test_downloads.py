@@ -1,15 +1,18 @@
 """The download code against a loopback server that fails as the real ones do."""
 
+import gzip
+
 import numpy as np
 import pandas as pd
 import pytest
-from projects import champion_skill, metrics, predictions, services_table, write_project
+from projects import champion_skill, metrics, predictions, services_table, write_cloud_settings, write_project
 
-from atmos_dagster.config import Region, Services
+from atmos_dagster.cloud.pipeline import CloudPipeline
+from atmos_dagster.config import Region, Services, load_project
 from atmos_dagster.errors import InputError
 from atmos_dagster.simulate.atmosphere import Atmosphere
 from atmos_dagster.simulate.server import loopback_archive
-from atmos_dagster.sources import download, psl
+from atmos_dagster.sources import download, psl, silence, stations
 
 LONDON = Region(latitude=51.5, longitude=-0.1, box=(3, 2))
 
@@ -124,8 +127,8 @@ def test_a_refusal_is_not_retried(tmp_path):
 def test_a_ghcn_station_is_downloaded_once_unless_refreshed(atmos, tmp_path):
     days, random = pd.date_range("2018-01-01", "2020-06-30"), np.random.default_rng(0)
     rows = "".join(f"FRE00000001,{day:%Y%m%d},PRCP,{random.choice([0, 0, 40])},,,E,0600\n" for day in days)
-    station = {"FRE00000001": b"ID,DATE,ELEMENT,DATA_VALUE,M_FLAG,Q_FLAG,S_FLAG,OBS_TIME\n" + rows.encode()}
-    with loopback_archive({0: "page", 1: "cut-off"}, station, tmp_path / "log") as url:
+    station = {"FRE00000001.csv.gz": gzip.compress(rows.encode())}
+    with loopback_archive({0: "page", 1: "silently-cut-off"}, station, tmp_path / "log") as url:
         write_project(tmp_path, services=services_table(url), truth="ghcn:FRE00000001", lead_hours=None)
         assert "not downloaded" in atmos(tmp_path, "status").text
         assert atmos(tmp_path, "run").code == 0
@@ -133,7 +136,7 @@ def test_a_ghcn_station_is_downloaded_once_unless_refreshed(atmos, tmp_path):
         assert len(requests_in(tmp_path / "log")) == 3
         assert "nothing to do" in atmos(tmp_path, "run", "--refresh").text
         assert len(requests_in(tmp_path / "log")) == 4
-        next(tmp_path.glob(".atmos/cache/ghcn/*.csv")).write_bytes(station["FRE00000001"][:-500])
+        next(tmp_path.glob(".atmos/cache/ghcn/*.csv")).write_bytes(rows.encode()[:-500])
         assert "nothing to do" in atmos(tmp_path, "run").text and len(requests_in(tmp_path / "log")) == 5
         write_project(tmp_path, services=services_table(url), truth="ghcn:FRE00000002")
         assert "Check the station id" in atmos(tmp_path, "run").text
@@ -157,5 +160,41 @@ def test_overlapping_sites_share_a_download_and_a_damaged_one_is_fetched_again(t
 
 def test_an_oversized_download_is_refused_at_once(tmp_path, monkeypatch):
     monkeypatch.setattr(download, "MAX_REPLY_BYTES", 1000)
-    with loopback_archive(files={"set": bytes(2000)}) as url, pytest.raises(InputError, match="above the limit"):
-        download.fetch_file(f"{url}/set.npz", tmp_path / "set.npz", services(url), tmp_path)
+    with loopback_archive(files={"set.npz": bytes(2000)}) as url, pytest.raises(InputError, match="above the limit"):
+        download.fetch_file(f"{url}/set.npz", tmp_path / "set.npz", services(url), tmp_path, np.load)
+
+
+def test_a_hanging_host_is_named_and_given_up_on(atmos, tmp_path, monkeypatch):
+    assert 2 * silence.LOOK_EVERY_SECONDS < 30 and sum(silence.WAITS_SECONDS) + Services().pause_seconds < 170
+    with loopback_archive({1: "stall", 3: "hang", 4: "stall"}, log=tmp_path / "log") as url:
+        psl.fetch_rain(2026, LONDON, services(url), tmp_path / ".atmos/cache")
+        monkeypatch.setattr(silence, "WAITS_SECONDS", (1.5, 1.5))
+        monkeypatch.setattr(silence, "LOOK_EVERY_SECONDS", 0.3)
+        monkeypatch.setattr(silence, "_given_up_at", {})
+        settings = "latitude = 51.5\nlongitude = -0.1\nbox = [3, 2]\nyears = [2026, 2026]\n"
+        (tmp_path / "atmos.toml").write_text(f"{services_table(url)}[precip.a]\n{settings}[precip.b]\n{settings}")
+        outcome = atmos(tmp_path, "run")
+    assert outcome.code == 1 and "still waiting" in outcome.text
+    assert "Error in b" in outcome.text and "has not answered in 3 s" in outcome.text
+    assert len(requests_in(tmp_path / "log")) == 5 and len(list(tmp_path.glob(".atmos/cache/psl/*.parquet"))) == 2
+
+
+def test_a_mirror_of_unpacked_station_files_serves_too(tmp_path):
+    rows = b"ID,DATE,ELEMENT,DATA_VALUE,M_FLAG,Q_FLAG,S_FLAG,OBS_TIME\nFRE00000001,20200101,PRCP,5,,,E,\n"
+    with loopback_archive(files={"FRE00000001.csv": rows}) as url:
+        stations.fetch_station("FRE00000001", tmp_path / "kept.csv", services(url), tmp_path)
+    assert (tmp_path / "kept.csv").read_bytes() == rows
+
+
+@pytest.mark.parametrize("name", ["orbits.csv", "orbits.npz", "orbit.h5"])
+def test_a_notice_is_never_kept_as_matchups(tmp_path, name):
+    with loopback_archive({0: "notice"}, {name: b"top,bt11\n500,260\n"}) as url:
+        services = services_table(url) + "attempts = 1\n"
+        write_cloud_settings(tmp_path, services, matchups=f"{url}/{name}", target="top", predictors=["misspelt"])
+        pipeline = CloudPipeline(load_project(tmp_path), "tops")
+        with pytest.raises(InputError, match=f"{name}: the reply"):
+            pipeline.download()
+        assert pipeline.awaits_download
+        if name.endswith("csv"):
+            pipeline.download()
+            assert not pipeline.awaits_download

@@ -14,7 +14,7 @@ import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 from live import PLACE, forecasts, page, rain, table, write_live_settings, write_reanalysis
-from projects import champion_skill, instance, predictions, write_project
+from projects import champion_skill, instance, predictions, write_project, write_settings
 
 from atmos_dagster.config import load_project
 from atmos_dagster.forecast.recalibration import recalibrate
@@ -102,6 +102,30 @@ def test_a_bias_in_gfs_is_corrected_by_default(atmos, live, gfs):
     sound = forecast(12, 0)
     np.testing.assert_allclose(forecast(12, 15), sound, atol=1e-3)
     assert np.abs(forecast(0, 15) - sound).max() > 0.03 and "not corrected" in page(live)
+
+
+def test_an_unreadable_past_gfs_file_is_left_out_of_the_correction(atmos, live, gfs):
+    write_live_settings(live, gfs, {"correction_samples": 13})
+    assert atmos(live, "run").code == 0
+    gfs.cut_off = lambda cycle: cycle.year < 2024
+    assert atmos(live, "forecast").code == 1 and not forecasts(live)  # an outage is waited out
+    spoiled = datetime.strptime(gfs.requests[-1][0][5:16], "%Y%m%d/%H")
+    gfs.cut_off = lambda cycle: cycle == spoiled
+    outcome = atmos(live, "forecast")
+    assert outcome.code == 0 and "not corrected" not in outcome.text
+    assert forecasts(live)[0]["notes"] == [f"The correction leaves out GFS of {spoiled:%F %R}, which cannot be read."]
+
+
+def test_amounts_in_a_new_unit_verify_nothing_and_train_nothing(atmos, live):
+    assert atmos(live, "forecast", "--at", "2023-10-10").code == atmos(live, "forecast", "--at", "2024-01-20").code == 0
+    assert table(live, "forecasts")["observed_mm"].notna().all()
+    gauge = rain("2022-01-01", "2024-02-09")
+    gauge.mask(gauge.index > "2023-11-20", 10 * gauge).to_csv(live / "gauge.csv")
+    assert atmos(live, "forecast").code == 0
+    assert table(live, "forecasts")["observed_mm"].notna().tolist() == [True] * 4 + [False] * 8
+    for command in ("status", "run"):
+        outcome = atmos(live, command)
+        assert outcome.code == 1 and "change size around 2023-11" in outcome.text
 
 
 def test_late_is_told_from_missing_and_no_old_forecast_stands_in(atmos, live, gfs, set_clock):
@@ -227,6 +251,18 @@ def test_other_predictors_forecast_from_their_newest_complete_time(atmos, tmp_pa
     fields.to_netcdf(tmp_path / "fields.nc")
     wrong = atmos(tmp_path, "forecast")
     assert wrong.code == 1 and "fields.nc: barometer at 2020-06-30 18:00 has a mean of 1005" in wrong.text
+
+
+def test_a_champion_forecasts_while_its_gauge_is_refused_and_keeps_its_record(atmos, tmp_path, set_clock):
+    assert atmos(write_project(tmp_path), "run").code == atmos(tmp_path, "forecast", "--at", "2020-05-01").code == 0
+    lines = (tmp_path / "gauge.csv").read_text().replace("Z,", ",").splitlines()
+    (tmp_path / "gauge.csv").write_text("\n".join(lines[:-10]))
+    set_clock("2020-06-30 19:00")
+    assert "which time zone" in atmos(tmp_path, "run").text
+    assert atmos(tmp_path, "forecast").code == 0 and len(forecasts(tmp_path)) == 2
+    write_settings(tmp_path, timezone="UTC")
+    assert atmos(tmp_path, "run").code == atmos(tmp_path, "forecast").code == 0 and len(forecasts(tmp_path)) == 2
+    assert table(tmp_path, "scoreboard")["windows"].tolist() == [1, 1]
 
 
 def new_york(hours):

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 from atmos_dagster.config import GaugeSettings
 from atmos_dagster.errors import InputError
-from atmos_dagster.sources import cells
 from atmos_dagster.sources.gauge import read_gauge
 
 DAYS = pd.date_range("1965-03-10", periods=8)
@@ -100,10 +99,10 @@ def test_other_layouts(read, header, row):
         ("date,precip_mm\n2020-01-01,1,5\n2020-01-02,0,0", "decimal comma"),
         ("date,precip_mm\n43831,1\n43832,2", "serial numbers"),
         ("date,rain_a_mm,rain_b_mm\n2020-01-01,1,1\n2020-01-02,2,2", "`amount_column`"),
-        ("time,rain_mm\n2020-01-01 06:00,1\n2020-01-01 06:00,2\n2020-01-01 12:00,0", "line 3: another row"),
+        ("time,rain_mm\n2020-01-01 06:00,1\n2020-01-01 07:00,2", "which time zone"),
+        ("time_utc,rain_mm\n2020-01-01 06:00,1\n2020-01-01 06:00,2\n2020-01-01 12:00,0", "line 3: another row"),
         ("time,rain (mm/h)\n2020-01-01 06:00,1\n2020-01-01 07:00,2", "a rate"),
-        ("start,rain_mm\n2020-01-01 06:00,1\n2020-01-01 07:00,2", "end of each period"),
-        ("time,rain_mm\n2020-01-01 06:00,1\n2020-02-01 06:00,2\n2020-03-01 06:00,2", "no regular step"),
+        ("time_utc,rain_mm\n2020-01-01 06:00,1\n2020-02-01 06:00,2\n2020-03-01 06:00,2", "no regular step"),
     ],
 )
 def test_an_unclear_table_is_refused_with_its_cause(read, text, message):
@@ -112,7 +111,7 @@ def test_an_unclear_table_is_refused_with_its_cause(read, text, message):
 
 
 def test_an_oversized_file_is_refused_even_if_compressed(tmp_path, monkeypatch):
-    monkeypatch.setattr(cells, "MAX_BYTES", 1000)
+    monkeypatch.setattr("atmos_dagster.sources.text.MAX_BYTES", 1000)
     (tmp_path / "gauge.csv.gz").write_bytes(gzip.compress(b"0" * 10**6))
     with pytest.raises(InputError, match="above the limit"):
         read_gauge(tmp_path / "gauge.csv.gz", GaugeSettings())
@@ -120,9 +119,8 @@ def test_an_oversized_file_is_refused_even_if_compressed(tmp_path, monkeypatch):
 
 def test_settings_answer_what_the_file_leaves_open(read):
     text = "a,b,c\n01/02/2020,T,9\n02/02/2020,-1,9\n03/02/2020,25,9"
-    records = read(
-        text, amount_column="B", unit="0.1mm", date_order="day-first", missing_values=-1, day_ends="09:00 next day"
-    )
+    clock = {"day_ends": "09:00 next day", "timezone": "UTC"}
+    records = read(text, amount_column="B", unit="0.1mm", date_order="day-first", missing_values=-1, **clock)
     assert list(records["end"]) == list(pd.date_range("2020-02-02 09:00", periods=3))
     np.testing.assert_allclose(records["amount_mm"], [0, np.nan, 2.5])
 
@@ -199,18 +197,28 @@ def wide():
     ],
 )
 def test_ghcn_flags_mean_the_same_in_every_layout(read, text):
-    known = read(text, day_ends="07:00", unit="0.1mm").dropna()
+    settings = {"day_ends": "07:00", "timezone": "UTC", "unit": "0.1mm"}
+    known = read(text, **settings).dropna()
     assert dict(zip(known["end"].dt.day, known["amount_mm"].round(6), strict=True)) == {1: 2.5, 2: 0, 3: 0, 8: 0.3}
-    assert read(text, day_ends="07:00", unit="0.1mm", presumed_zero="unknown").dropna()["end"].dt.day.tolist() == [
-        1,
-        2,
-        8,
-    ]
+    assert read(text, **settings, presumed_zero="unknown").dropna()["end"].dt.day.tolist() == [1, 2, 8]
+
+
+def test_padded_values_in_the_wide_layout_are_tenths(read):
+    text = '"STATION","DATE","PRCP","PRCP_ATTRIBUTES"\n'
+    text += "".join(f'"USC00000001","2020-01-0{day}","{value:5}",",,7,0700"\n' for day, value in ((1, 25), (2, 1270)))
+    assert read(text)["amount_mm"].tolist() == [2.5, 127]
+    with pytest.raises(InputError, match="`unit` says mm"):
+        read(text, unit="mm")
+    with pytest.raises(InputError, match="names no unit"):
+        read(text.replace("   25", "2.5").replace(" 1270", "127.0"))
+    with pytest.raises(InputError, match="which time zone"):
+        read(text, longitude=None)
 
 
 def test_a_month_of_nothing_but_presumed_zeros_is_unknown(read):
     silent = "".join(f"USC00000001,202002{day:02},PRCP,0,P,,7,\n" for day in range(1, 30))
-    assert read(by_station() + silent, day_ends="07:00").dropna()["end"].max() < pd.Timestamp("2020-02-01")
+    known = read(by_station() + silent, day_ends="07:00", timezone="UTC").dropna()
+    assert known["end"].max() < pd.Timestamp("2020-02-01")
 
 
 def test_ghcn_reading_hours_are_local(read):

@@ -1,5 +1,8 @@
 """Users' netCDF predictors in every layout."""
 
+import zipfile
+
+import eccodes
 import numpy as np
 import pandas as pd
 import pytest
@@ -102,6 +105,100 @@ def test_a_mean_is_not_known_until_its_period_ends(read):
         assert read(dataset).values.index[0] == pd.Timestamp("2020-01-02")
     assert read(grid(COUNT, TIMES, name="prate")).values.index[0] == TIMES[1]
     assert read(grid(COUNT, TIMES, name="air"), name="air.2m.gauss.2020.nc").values.index[0] == TIMES[1]
+
+
+DAYS = pd.date_range("2020-01-01", periods=4)
+
+
+@pytest.mark.parametrize(
+    ("stamp", "attrs", "daily_values", "known_at"),
+    [
+        ("00:00", {}, "means", "2020-01-02 00:00"),
+        ("12:00", {}, "means", "2020-01-02 00:00"),
+        ("11:30", {"GRIB_stepType": "instant"}, "means", "2020-01-02 00:00"),
+        ("18:00", {}, "means", "2020-01-01 18:00"),
+        ("12:00", {"cell_methods": "time: point"}, "means", "2020-01-01 12:00"),
+        ("12:00", {}, "instantaneous", "2020-01-01 12:00"),
+        ("00:00", {"cell_methods": "time: mean"}, "instantaneous", "2020-01-02 00:00"),
+    ],
+)
+def test_a_daily_value_counts_from_its_days_end_unless_it_is_instantaneous(
+    read, tmp_path, stamp, attrs, daily_values, known_at
+):
+    dataset = grid(COUNT, DAYS + pd.Timedelta(f"{stamp}:00"))
+    dataset["slp"].attrs |= attrs
+    region = HERE.model_copy(update={"daily_values": daily_values})
+    for day in range(4):
+        dataset.isel(time=[day]).to_netcdf(tmp_path / f"{day}.nc")
+    for fields in (read(dataset, region), read_fields(sorted(tmp_path.iterdir()), region)):
+        assert list(fields.values.index) == list(pd.date_range(known_at, periods=4))
+
+
+@pytest.mark.parametrize(("shift", "known_at"), [("0 days 05:00:00", "01 19:00"), ("-1 days +18:00:00", "02 06:00")])
+def test_the_climate_data_stores_days_end_in_their_own_zone(read, shift, known_at):
+    dataset = grid(COUNT, DAYS)
+    dataset["time"].attrs["time_shift"] = shift
+    region = HERE.model_copy(update={"daily_values": "instantaneous"})
+    assert read(dataset, region).values.index[0] == pd.Timestamp(f"2020-01-{known_at}")
+
+
+@pytest.mark.parametrize(
+    ("first", "step", "known_at"), [("00:30", "1h", "01:00"), ("01:30", "3h", "03:00"), ("00:30", "30min", "00:30")]
+)
+def test_a_stamp_on_the_half_hour_is_the_middle_of_its_period(read, first, step, known_at):
+    found = read(grid(COUNT, pd.date_range(f"2020-01-01 {first}", periods=4, freq=step))).values.index
+    assert list(found) == list(pd.date_range(f"2020-01-01 {known_at}", periods=4, freq=step))
+
+
+@pytest.mark.parametrize(
+    ("units", "unit_hours"), [("seconds since 1970-01-01", 1 / 3600), ("days since 1900-01-01", 24)]
+)
+def test_single_precision_times_and_axes_known_only_by_their_units(read, units, unit_hours):
+    times = pd.date_range("2020-01-01", periods=4, freq="h")
+    numbers = np.float32((times - pd.Timestamp(units[-10:])) / pd.Timedelta(hours=1) / unit_hours)
+    dataset = grid(COUNT, numbers).rename(time="t", lat="y", lon="x")
+    for name, each in {"t": units, "y": "degrees_north", "x": "degree_E"}.items():
+        dataset[name].attrs["units"] = each
+    pd.testing.assert_frame_equal(read(dataset).values, read(grid(COUNT, times)).values)
+
+
+def write_grib(path, edition):
+    """As ERA5 comes: levels, the surface and accumulations in one file. Rain counts from the run of 18 UTC."""
+    area = {"latitudeOfFirstGridPointInDegrees": 47.5, "latitudeOfLastGridPointInDegrees": 42.5, "Ni": 3, "Nj": 3}
+    area |= {"longitudeOfFirstGridPointInDegrees": 2.5, "longitudeOfLastGridPointInDegrees": 7.5}
+    area |= {"iDirectionIncrementInDegrees": 2.5, "jDirectionIncrementInDegrees": 2.5}
+    with path.open("wb") as file:
+        for number, time in enumerate(TIMES):
+            at = {"dataDate": int(f"{time:%Y%m%d}"), "dataTime": 100 * time.hour}
+            rain = {"dataDate": 20191231, "dataTime": 1800, "stepType": "accum"}
+            rain["stepRange"] = f"{5 + 6 * number}-{6 + 6 * number}"
+            for kind, name, keys, base in (
+                ("pl", "t", at | {"level": 500}, 500), ("pl", "t", at | {"level": 850}, 850),
+                ("sfc", "msl", at, 1000), ("sfc", "tp", rain, 0),
+            ):  # fmt: skip
+                message = eccodes.codes_grib_new_from_samples(f"regular_ll_{kind}_grib{edition}")
+                for key, value in (area | {"shortName": name} | keys).items():
+                    eccodes.codes_set(message, key, value)
+                eccodes.codes_set_values(message, base + 10.0 * number + np.arange(9))
+                eccodes.codes_write(message, file)
+                eccodes.codes_release(message)
+    return path
+
+
+@pytest.mark.parametrize("edition", [1, 2])
+def test_grib_is_read_under_any_name_and_in_a_zip(tmp_path, edition):
+    path = write_grib(tmp_path / "data.grib", edition)
+    with zipfile.ZipFile(tmp_path / "download.nc", "w") as archive:
+        archive.write(path, "../data.grib")
+    for values in (read_fields(each, HERE).values for each in (path, tmp_path / "download.nc")):
+        assert list(values.index) == list(TIMES)
+        for field, base in {"t_500": 500, "t_850": 850, "msl": 1000, "tp": 0}.items():
+            np.testing.assert_allclose(values[f"{field}_47p5n_5e"], base + 10 * np.arange(4) + 1, atol=0.01)
+    assert len(list(tmp_path.iterdir())) == 2
+    for each, kind in ((path, "GRIB"), (tmp_path / "download.nc", "a zip")):
+        each.write_bytes(each.read_bytes()[:-60])
+        with pytest.raises(InputError, match=f"{each.name} cannot be read as {kind}.*cut off"):
+            read_fields(each, HERE)
 
 
 def test_files_join_on_stamps_and_must_agree(read):

@@ -1,5 +1,8 @@
 """Real archives' files. These tests skip where the data are absent."""
 
+import re
+import zipfile
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,10 +10,13 @@ import xarray as xr
 from projects import champion_skill, first_block, write_settings
 
 from atmos_dagster.config import GaugeSettings, Region
+from atmos_dagster.errors import InputError
+from atmos_dagster.precip import unit_change
 from atmos_dagster.sources.gauge import read_gauge
 from atmos_dagster.sources.netcdf import read_fields
 
 HANOVER = Region(latitude=43.7, longitude=-72.29)
+AT_SEVEN = {"day_ends": "07:00", "timezone": "UTC"}
 
 
 @pytest.mark.parametrize(
@@ -39,9 +45,56 @@ def test_both_era5_layouts(real_data, file, latitude, longitude, level):
         np.testing.assert_allclose(fields.values[place["column"]], expected, rtol=1e-6)
 
 
+def test_what_the_climate_data_store_sends(real_data):
+    folder = real_data / "formats/era5"
+    with xr.open_dataset(folder / "daily_statistics.nc") as daily:
+        middle = Region(**{name: float(daily[name].median()) for name in ("latitude", "longitude")})
+        found = read_fields(folder / "daily_statistics.nc", middle).values.index
+        assert list(found) == list(daily.indexes["valid_time"] + pd.Timedelta(hours=19))
+    with zipfile.ZipFile(folder / "zip_named.nc") as archive:
+        members = [xr.load_dataset(archive.read(name), engine="netcdf4") for name in archive.namelist()]
+    middle = Region(**{name: float(members[0][name].median()) for name in ("latitude", "longitude")}, box=(1, 1))
+    fields = read_fields(folder / "zip_named.nc", middle)
+    place = fields.catalogue.iloc[0][["latitude", "longitude"]].to_dict()
+    expected = {name: each.sel(place, method="nearest") for member in members for name, each in member.items()}
+    assert len(members) == 2 and set(fields.catalogue["field"]) == set(expected)
+    for row in fields.catalogue.itertuples():
+        np.testing.assert_allclose(
+            fields.values[row.column].dropna(), expected[row.field].to_series().dropna(), rtol=1e-6
+        )
+
+
+def test_a_point_whose_longitude_is_known_only_by_its_units(real_data):
+    with xr.open_dataset(path := real_data / "formats/era5/made_up_point_lng.nc") as point:
+        latitude = float(next(each for name, each in point.coords.items() if str(name).startswith("lat")))
+        values = read_fields(path, Region(latitude=latitude, longitude=float(point["lng"]))).values
+        np.testing.assert_allclose(values.iloc[:, 0], next(iter(point.values())), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("gauge", "year"), [("iberia/salamanca.csv", 2009), ("france/orly.csv", 2022), ("hanover/USC00273850.dly", 2015)]
+)
+def test_a_unit_that_changed_three_months_ago_shows_and_a_sound_gauge_passes(real_data, gauge, year):
+    records = read_gauge(real_data / gauge, GaugeSettings(**AT_SEVEN)).records
+    sound, since = records[records["end"] < f"{year}-12-31"], pd.Timestamp(f"{year}-10-02")
+    assert unit_change.find(sound) is None
+    for factor in (10, 0.1, 1 / 25.4):
+        changed = sound.assign(amount_mm=sound["amount_mm"] * np.where(sound["end"] > since, factor, 1))
+        assert abs(unit_change.find(changed).since - since) < pd.Timedelta(days=60)
+
+
+def test_real_six_hour_totals_given_every_three_hours_are_never_added(real_data, tmp_path):
+    network = xr.load_dataset(real_data / "france/synop_2017-2023.nc")[["precip_past_3h"]]
+    three_hours = network["precip_past_3h"].isel({each: 0 for each in network.dims if each != "time"}).to_series()
+    three_hours = three_hours.set_axis(pd.date_range("2017-01-01", periods=len(three_hours), freq="3h", tz="UTC"))
+    (three_hours + three_hours.shift()).round(1).rename("rain_mm").to_csv(tmp_path / "gauge.csv", index_label="time")
+    with pytest.raises(InputError, match="totals of 6 h given every 3 h"):
+        read_gauge(tmp_path / "gauge.csv", GaugeSettings())
+
+
 def test_presumed_zeros_keep_hanovers_wet_frequency_steady(real_data):
     def wet_share(period, **settings):
-        records = read_gauge(real_data / "hanover/USC00273850.dly", GaugeSettings(day_ends="07:00", **settings)).records
+        records = read_gauge(real_data / "hanover/USC00273850.dly", GaugeSettings(**AT_SEVEN, **settings)).records
         return (records.dropna().set_index("end").loc[period, "amount_mm"] >= 2.5).mean()
 
     early, late = slice("1885", "1910"), slice("1980", "2010")
@@ -100,8 +153,8 @@ def test_no_check_fires_on_a_good_site_until_it_is_a_day_out(real_data, tmp_path
 
 @pytest.mark.filterwarnings("ignore:.*multiple fill values")
 def test_every_netcdf_sample_gives_the_values_that_xarray_reads(real_data):
-    paths = sorted((real_data / "formats").rglob("*.nc"))
-    assert len(paths) == 9
+    paths = [each for each in (real_data / "formats").rglob("*.nc") if not re.match("zip_|made_up_point", each.name)]
+    assert len(paths) >= 9
     for path in paths:
         with xr.open_dataset(path, decode_times=False) as whole:
             dataset = whole.rename({name: name[:3] for name in ("latitude", "longitude") if name in whole.coords})
@@ -122,5 +175,5 @@ def test_hanovers_amounts_are_those_of_its_lines(real_data):
         for day in range(31):
             if (tenths := int(line[21 + 8 * day : 26 + 8 * day])) > 0 and line[27 + 8 * day] == " ":
                 expected[pd.Timestamp(f"{line[11:17]}{day + 1:02} 07:00")] = tenths / 10
-    found = read_gauge(path, GaugeSettings(day_ends="07:00")).records.set_index("end")["amount_mm"]["1990":]
+    found = read_gauge(path, GaugeSettings(**AT_SEVEN)).records.set_index("end")["amount_mm"]["1990":]
     assert len(expected) > 2000 and found[found > 0].to_dict() == expected

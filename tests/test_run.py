@@ -18,6 +18,7 @@ from projects import (
     instance,
     metrics,
     predictions,
+    read_gauge_table,
     redone,
     write_project,
     write_settings,
@@ -51,7 +52,7 @@ def test_labels_are_the_window_that_ends_one_lead_after_the_analysis(trained):
     skill = champion_skill(trained)
     assert skill[6] > 0.9
     assert abs(skill[12]) < 0.05
-    gauge = pd.read_csv(trained / "gauge.csv", parse_dates=["time"], index_col="time")["precip_mm"]
+    gauge = read_gauge_table(trained).set_index("time")["precip_mm"]
     table = predictions(trained)
     ends = table["issued"] + pd.to_timedelta(table["lead_hours"], unit="h")
     assert (table["window_end"] == ends).all()

@@ -15,6 +15,7 @@ from atmos_dagster.config import Retrieval
 from atmos_dagster.errors import InputError
 from atmos_dagster.pipeline import Result
 from atmos_dagster.sources import atrain, columns
+from atmos_dagster.sources.download import fetch_file
 from atmos_dagster.sources.fields import plain_name
 from atmos_dagster.sources.profiles import Profiles
 from atmos_dagster.tables import write_table
@@ -103,6 +104,22 @@ def read_source(pipeline: CloudPipeline, path: Path) -> tuple[pd.DataFrame, dict
         table, instrument, simulated = atrain.read_matchups(path)
         instruments = [instrument] if instrument else []
     return table, {"expressions": expressions, "instruments": instruments, "simulated": simulated}
+
+
+def download(pipeline: CloudPipeline, url: str, path: Path) -> None:
+    """A mistake in the settings is no reason to fetch a file again, so one known column is enough for a table."""
+    settings = pipeline.settings
+
+    def require_matchups(reply: Path) -> None:
+        if path.suffix.lower() not in columns.SUFFIXES:
+            atrain.read_matchups(reply)
+            return
+        found = columns.read_columns(reply, settings.sheet)
+        named = {plain_name(name) for name in (settings.target, *(settings.predictors or ())) if name}
+        if named and named.isdisjoint(found):
+            raise InputError("the reply has none of the columns that `target` and `predictors` name")
+
+    fetch_file(url, path, pipeline.project.services, pipeline.cache, require_matchups)
 
 
 def read(pipeline: CloudPipeline, part: str) -> Result:

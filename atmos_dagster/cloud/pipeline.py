@@ -51,9 +51,9 @@ class CloudPipeline(Pipeline):
     def download(self, refresh: bool = False) -> None:
         for url, path in self.downloads.items():
             if refresh or not is_intact(path):
-                from atmos_dagster.sources.download import fetch_file
+                from atmos_dagster.cloud.matchups import download
 
-                fetch_file(url, path, self.project.services, self.cache)
+                download(self, url, path)
 
     @cached_property
     def lidar_files(self) -> list[Path]:

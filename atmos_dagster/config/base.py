@@ -39,7 +39,7 @@ class Settings(pydantic.BaseModel):
 
 class Services(Settings):
     psl_url: str = Field("https://psl.noaa.gov/thredds/ncss/grid/Datasets/ncep.reanalysis", pattern="^https?://")
-    ghcn_url: str = Field("https://noaa-ghcn-pds.s3.amazonaws.com/csv/by_station", pattern="^https?://")
+    ghcn_url: str = Field("https://www.ncei.noaa.gov/pub/data/ghcn/daily/by_station", pattern="^https?://")
     modis_caliop_url: str = Field("http://spfrnd.de/data/ctp/ctp_training_data.npz", pattern="^https?://")
     gfs_url: str = Field("https://noaa-gfs-bdp-pds.s3.amazonaws.com", pattern=f"^https?://|^{SIMULATED_GFS}$")
     gfs_keys: Patterns = GFS_KEYS

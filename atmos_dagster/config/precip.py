@@ -27,10 +27,7 @@ def parse_day_ends(text: str) -> timedelta:
     match = re.fullmatch(r"(\d{1,2}):([0-5]\d)( next day)?", text.strip().lower())
     if not match or int(match[1]) * 60 + int(match[2]) > 24 * 60:
         raise ValueError('write it as "07:00", "24:00" or "09:00 next day"')
-    offset = timedelta(days=bool(match[3]), hours=int(match[1]), minutes=int(match[2]))
-    if not offset:
-        raise ValueError('"00:00" would end a day before it begins; write "24:00" for the calendar day')
-    return offset
+    return timedelta(days=bool(match[3]), hours=int(match[1]), minutes=int(match[2]))
 
 
 class MlpSettings(Settings):
@@ -100,6 +97,11 @@ class GaugeSettings(Settings):
     amount_column: str | None = None
     date_order: Literal["day-first", "month-first"] | None = None
     missing_values: Annotated[tuple[float | str, ...], OneOrMore] = ()
+    trace_values: Annotated[tuple[float | str, ...], OneOrMore] = ()
+    where: Annotated[tuple[str, ...], OneOrMore] = ()
+    tip_mm: float | None = Field(None, gt=0, le=25.4)
+    amounts: Literal["per-period", "running"] | None = None
+    period_hours: int | None = Field(None, ge=1, le=24)
     presumed_zero: Literal["dry", "unknown"] = "dry"
 
     @field_validator("day_ends")
@@ -108,6 +110,13 @@ class GaugeSettings(Settings):
         if text is not None:
             parse_day_ends(text)
         return text
+
+    @field_validator("where")
+    @classmethod
+    def _name_a_column(cls, conditions: tuple[str, ...]) -> tuple[str, ...]:
+        if not all(re.match(r"[^=]+=", each) for each in conditions):
+            raise ValueError('write it as COLUMN=VALUE, such as "station=09901"')
+        return conditions
 
     @field_validator("timezone", "local_timezone", check_fields=False)
     @classmethod
@@ -125,11 +134,12 @@ class Region(Settings):
     box: tuple[Annotated[int, Field(ge=1, le=40)], Annotated[int, Field(ge=1, le=40)]] = (13, 10)
     variables: Patterns | None = None
     levels_hpa: Annotated[tuple[PositiveInt, ...], OneOrMore, NotEmpty] | None = None
+    daily_values: Literal["means", "instantaneous"] = "means"
 
 
 class Site(Region, GaugeSettings):
     predictors: Patterns = (R1,)
-    truth: str = Field(R1, min_length=1)
+    truth: Annotated[str, NotEmpty] | Annotated[tuple[Annotated[str, NotEmpty], ...], NotEmpty] = R1
     years: tuple[Annotated[int, Field(ge=1800)], Annotated[int, Field(le=2200)]] | None = None
     window_hours: int | None = Field(None, ge=1, le=240)
     lead_hours: (
@@ -183,14 +193,24 @@ class Site(Region, GaugeSettings):
             raise ValueError(f"guided forecasts reach {LONGEST_GUIDED_LEAD_HOURS} h; shorten lead_hours or the window")
         if self.models == ("regional",):
             raise ValueError('"regional" trains only on stations that report rain; list another of the models too')
+        if len(self.truths) > 1 and any(each == R1 or each.lower().startswith(GHCN_PREFIX) for each in self.truths):
+            raise ValueError(f'only files can be listed in truth; "{R1}" or a GHCN station stands alone')
         if self.station is not None and not re.fullmatch(r"[A-Z0-9_-]{11}", self.station):
             raise ValueError('a GHCN station id has 11 characters, as in truth = "ghcn:USC00273850"')
         return self
 
     @property
+    def truths(self) -> tuple[str, ...]:
+        return (self.truth,) if isinstance(self.truth, str) else self.truth
+
+    @property
     def station(self) -> str | None:
-        is_station = self.truth.lower().startswith(GHCN_PREFIX)
-        return self.truth[len(GHCN_PREFIX) :].strip().upper() if is_station else None
+        is_station = self.truths[0].lower().startswith(GHCN_PREFIX)
+        return self.truths[0][len(GHCN_PREFIX) :].strip().upper() if is_station else None
+
+    @property
+    def has_gauge(self) -> bool:
+        return self.truths != (R1,)
 
     @property
     def is_guided(self) -> bool:

@@ -72,7 +72,7 @@ class Project(Settings):
         return list(dict.fromkeys(spelled[identifier(name)] for name in names or self.names))
 
 
-def _explain(error: Mapping[str, Any]) -> str:
+def explain_setting(error: Mapping[str, Any]) -> str:
     key = ".".join(str(part) for part in error["loc"])
     if error["type"] == "extra_forbidden":
         tables = (Site, Services, Operations, Cluster, MlpSettings, RbfSettings, ForestSettings, Retrieval, PaperSizes)
@@ -99,7 +99,7 @@ def parse_project(text: str, folder: Path) -> Project:
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}. Put text in quotes, and use / in paths.") from None
     except pydantic.ValidationError as error:
-        raise SettingError(f"{path}: " + "\n  ".join(_explain(each) for each in error.errors())) from None
+        raise SettingError(f"{path}: " + "\n  ".join(explain_setting(each) for each in error.errors())) from None
 
 
 def read_settings(path: Path) -> str:

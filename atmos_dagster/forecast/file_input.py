@@ -1,6 +1,7 @@
 """A site's own predictor files as the input of a forecast."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import cache
@@ -8,6 +9,7 @@ from functools import cache
 import pandas as pd
 
 from atmos_dagster.clock import DAY, HOUR
+from atmos_dagster.errors import InputError
 from atmos_dagster.forecast.logbook import ForecastError, Logbook
 from atmos_dagster.precip import ingest, limits
 from atmos_dagster.sources.fields import Fields, merge
@@ -18,13 +20,14 @@ MIN_SHARE_OF_USUAL_POINTS = 0.75
 
 class FileInput:
     def __init__(self, logbook: Logbook) -> None:
-        self.pipeline, self.about, self.timetable = logbook.pipeline, logbook.version.about, logbook.timetable
+        self.pipeline, self.about, self.timetable = logbook.as_trained, logbook.version.about, logbook.timetable
         self._year = cache(self._read_year)
 
     def _read_year(self, year: int) -> Fields:
         """The stored table if it is up to date, as that is far quicker than the files."""
-        if self.pipeline.is_current("fields", year) and not self.pipeline.analyses_of(year):
-            return Fields.load(self.pipeline.part_path("fields", year))
+        with suppress(InputError):  # whether it is up to date cannot be told while the gauge is unreadable
+            if self.pipeline.is_current("fields", year) and not self.pipeline.analyses_of(year):
+                return Fields.load(self.pipeline.part_path("fields", year))
         if self.pipeline.site.downloads_fields and year not in self.pipeline.survey.years:
             return Fields.empty()
         return ingest.own_fields(self.pipeline, year)
@@ -46,8 +49,8 @@ class FileInput:
 
     def newest(self, until: datetime) -> list[datetime]:
         """For each lead, the newest complete time up to `until`."""
-        last = min(until, datetime.fromisoformat(self.pipeline.survey.last_analysis))
-        while last >= datetime.fromisoformat(self.pipeline.survey.first_analysis):
+        last = min(until, datetime.fromisoformat(self.pipeline.coverage.last_analysis))
+        while last >= datetime.fromisoformat(self.pipeline.coverage.first_analysis):
             times = [each for each in self.complete_times(last - 60 * DAY, last) if self.timetable.leads_at(each)]
             if times:
                 return self.timetable.cover(self.complete_times(times[0] - DAY, times[0]))

@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 
 LARGEST_SPREAD_RATIO = 2
 STAND_IN_CYCLES = 4
+MOST_UNREADABLE_SHARE = 1 / 3
 WAIT_FOR_RAIN = DUE_AFTER + HOUR
 
 
@@ -54,6 +55,7 @@ class GfsInput:
         self.sample = Fields.load(logbook.version.folder / SAMPLE_FILE)
         self.catalogue = self.sample.catalogue
         self._lacking: set[datetime] = set()
+        self._unreadable: list[datetime] = []
 
     def _read(self, moment: datetime, cycle: datetime) -> Fields:
         """The fields that a cycle gives for a time, uncorrected."""
@@ -94,8 +96,15 @@ class GfsInput:
         try:
             for moment in absent:
                 self._lacking.add(moment)
-                with suppress(NotFoundError):
+                try:
                     parts.append(self._read(moment, cycle_of(moment)))
+                except NotFoundError:
+                    continue
+                except InputError as error:
+                    self._unreadable.append(moment)
+                    if len(self._unreadable) > MOST_UNREADABLE_SHARE * len(times):  # an outage, which may pass
+                        raise
+                    log.warning("%s: GFS of %s is left out of the correction: %s", self.pipeline.name, moment, error)
         finally:
             if len(parts) > 1:
                 seal(self._joined(parts).save(path))
@@ -134,6 +143,9 @@ class GfsInput:
             ) from None
         earlier = [self._earlier(moment, notes) for moment in times if moment < cycle]
         fields, pairs = self.corrected(self._joined([*earlier, *reversed(later)]), issued)
+        if self._unreadable:
+            skipped = ", ".join(f"{moment:%Y-%m-%d %H:%M}" for moment in self._unreadable)
+            notes.append(f"The correction leaves out GFS of {skipped}, which cannot be read.")
         if not pairs:
             notes.append("GFS is not corrected towards the reanalysis, as too few earlier times are in both.")
         return fields, notes

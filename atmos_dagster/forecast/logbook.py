@@ -14,9 +14,9 @@ from typing import Any, Literal
 from atmos_dagster import clock
 from atmos_dagster.clock import DAY, HOUR
 from atmos_dagster.errors import InputError
-from atmos_dagster.files import change_mark, fingerprint, locked, read_json, write_json
+from atmos_dagster.files import fingerprint, locked, read_json, write_json
 from atmos_dagster.forecast.timetable import DUE_AFTER, Timetable, cycle_of
-from atmos_dagster.precip.site import SitePipeline
+from atmos_dagster.precip.site import SitePipeline, daily_values_of
 from atmos_dagster.registry import Version
 
 FORMAT_VERSION = 1
@@ -61,6 +61,15 @@ class Logbook:
     @property
     def timetable(self) -> Timetable:
         return Timetable(self.version.about)
+
+    @cached_property
+    def as_trained(self) -> SitePipeline:
+        """The site, reading its predictor files as it did for the champion."""
+        project, site, daily_values = self.pipeline.project, self.pipeline.site, daily_values_of(self.version)
+        if site.daily_values == daily_values:
+            return self.pipeline
+        sites = project.precip | {self.pipeline.name: site.model_copy(update={"daily_values": daily_values})}
+        return SitePipeline(project.model_copy(update={"precip": sites}), self.pipeline.name)
 
     def lock(self) -> AbstractContextManager[None]:
         """Apart from the steps' lock, so that forecasts go on during a retrain."""
@@ -147,7 +156,7 @@ class Logbook:
             due = {day: [each for each in timetable.daily(day) if timetable.due_at(each) <= now] for day in days}
             done = {day for day in days if issued >= set(due[day])}
         else:
-            until = min(now, datetime.fromisoformat(self.pipeline.survey.last_analysis))
+            until = min(now, datetime.fromisoformat(self.as_trained.coverage.last_analysis))
             due = {day: [each for each in timetable.times_on(day) if each <= until] for day in days}
             done = {each.date() for each in issued}
         days = [day for day in days if due[day]][: self.pipeline.project.operations.catch_up_days + 1]
@@ -169,14 +178,15 @@ class Logbook:
     @property
     def truth_mark(self) -> str:
         """Differs whenever the scoreboard would."""
-        path = self.pipeline.gauge_path
-        truth = path.exists() and change_mark(path) if path else cycle_of(clock.now() - DUE_AFTER)
-        return fingerprint(truth, self.version.about["question"], len(self.issue_times()))
+        truth = self.pipeline.gauge_mark if self.pipeline.site.has_gauge else cycle_of(clock.now() - DUE_AFTER)
+        return fingerprint(
+            truth, self.pipeline.site.model_dump(), self.version.about["question"], len(self.issue_times())
+        )
 
     @property
     def station_is_old(self) -> bool:
-        path = self.pipeline.gauge_path
-        is_kept = path and path.exists() and time.time() - path.stat().st_mtime < STATION_KEPT_FOR.total_seconds()
+        path = self.pipeline.station_path
+        is_kept = path.exists() and time.time() - path.stat().st_mtime < STATION_KEPT_FOR.total_seconds()
         return bool(self.pipeline.site.station) and not is_kept
 
     @property

@@ -15,16 +15,18 @@ from atmos_dagster.files import is_intact, read_json, seal, write_json
 from atmos_dagster.forecast.gfs_input import GfsInput
 from atmos_dagster.forecast.logbook import Logbook, read_forecast
 from atmos_dagster.forecast.timetable import DUE_AFTER, MISSING_AFTER, cycle_of
-from atmos_dagster.precip import checks, ingest, scores, timing
+from atmos_dagster.precip import ingest, scores, timing, unit_change
 from atmos_dagster.precip.amounts import is_wet
 from atmos_dagster.precip.site import GFS_ARCHIVE_START
 from atmos_dagster.sources.download import NotFoundError
+from atmos_dagster.sources.gauge.records import is_impossible
 from atmos_dagster.sources.gfs import BUCKET_HOURS
 from atmos_dagster.tables import read_table, write_table
 
 TIMES = ("issued", "created", "window_start", "window_end")
 FEWEST_WINDOWS_FOR_INTERVAL = 50
 SILENT_AFTER_DAYS = 14
+COMPARED_WITH = 10 * 365 * DAY
 BUCKET = BUCKET_HOURS * timing.HOUR
 
 
@@ -62,11 +64,24 @@ def _gfs_records(logbook: Logbook, table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({"start": starts, "end": starts + BUCKET, "amount_mm": amount_mm})
 
 
-def _observed_mm(logbook: Logbook, table: pd.DataFrame) -> pd.Series:
-    """The amount of the window that ends nearest to each forecast's, if it is near enough to be the same."""
-    gauge, hours = ingest.gauge_of(logbook.pipeline), logbook.version.about["window_hours"]
+def _trusted_records(logbook: Logbook, table: pd.DataFrame) -> tuple[pd.DataFrame, str | None]:
+    """The truth without impossible amounts and, if its unit has lately changed, only until then; with that fault."""
+    pipeline, gauge = logbook.pipeline, ingest.gauge_of(logbook.pipeline)
     records = gauge.records if gauge else _gfs_records(logbook, table)
-    records = records.assign(amount_mm=records["amount_mm"].mask(checks.is_impossible(records)))
+    records = records.assign(amount_mm=records["amount_mm"].mask(is_impossible(records)))
+    if gauge is None or "truth_steady" in pipeline.site.warn_only:
+        return records, None
+    # A change before the test period either passed the check or lies outside the site's years.
+    test_from = pd.Timestamp(logbook.version.about["test_from"])
+    change = unit_change.find(records[records["end"] > test_from - COMPARED_WITH])
+    if change is None or change.since < test_from:
+        return records, None
+    return records[records["end"] < change.since], change.message(pipeline.truth_name)
+
+
+def _observed_mm(logbook: Logbook, records: pd.DataFrame, table: pd.DataFrame) -> pd.Series:
+    """The amount of the window that ends nearest to each forecast's, if it is near enough to be the same."""
+    hours = logbook.version.about["window_hours"]
     if records["amount_mm"].isna().all() or len(records) < 2:
         return pd.Series(np.nan, table.index)
     totals = timing.sum_to_windows(records, hours, logbook.pipeline.site).set_index("end")["amount_mm"]
@@ -141,7 +156,9 @@ def verify(logbook: Logbook) -> dict[str, Any]:
         try:
             pipeline.download(refresh=logbook.station_is_old)
             mark = logbook.truth_mark
-            table.loc[current, "observed_mm"] = _observed_mm(logbook, table[current])
+            records, fault = _trusted_records(logbook, table[current])
+            table.loc[current, "observed_mm"] = _observed_mm(logbook, records, table[current])
+            error = fault and f"Later forecasts are not verified: {fault}"
         except InputError as failure:
             error = f"Forecasts cannot be verified: {failure}"
         wet = is_wet(table["observed_mm"].to_numpy(), table["threshold_mm"].to_numpy())

@@ -1,19 +1,17 @@
 """Checks on a site's data. Each message says where the fault is and how to mend it."""
 
-import numpy as np
 import pandas as pd
 
 from atmos_dagster.pipeline import Result
 from atmos_dagster.precip.ingest import read_truth
 from atmos_dagster.precip.site import SitePipeline
 from atmos_dagster.precip.timing import HOUR
+from atmos_dagster.sources.gauge.records import impossible_amounts, is_impossible
 from atmos_dagster.tables import read_notes, read_table
 
 FEWEST_TRAINING_CASES = 30
 FEWEST_CASES_PER_FOLD = 10
 FEWEST_TEST_CASES = 3
-LARGEST_STEADY_RATIO = 5
-FEWEST_WET_RECORDS_TO_COMPARE = 60
 MOST_MISSED_WET_DAYS, MOST_DAYS_OF_ONE_AMOUNT = 35, 10
 FEWEST_RECORDS_IN_A_LOG = 20
 
@@ -44,49 +42,19 @@ def fields_gaps(pipeline: SitePipeline) -> Result:
     return _gaps("analyses", times, times + pipeline.survey.step_hours * HOUR)
 
 
-def is_impossible(records: pd.DataFrame) -> pd.Series:
-    # World records follow about 422 mm x hours^0.475 (Jennings' envelope); the limit lies a little above.
-    limit_mm = 480 * ((records["end"] - records["start"]) / HOUR) ** 0.475
-    return (records["amount_mm"] < 0) | (records["amount_mm"] > limit_mm)
-
-
 def truth_possible(pipeline: SitePipeline) -> Result:
-    wrong = read_truth(pipeline).loc[is_impossible]
-    if wrong.empty:
-        return Result("Every amount is possible.")
-    first = wrong.iloc[0]
-    return Result(
-        f"{pipeline.truth_name}: {first['amount_mm']:g} mm, in the period from {first['start']:%Y-%m-%d %H:%M} to "
-        f"{first['end']:%Y-%m-%d %H:%M} UTC, is impossible ({len(wrong)} such in all). Correct or empty the value, "
-        "or list it in `missing_values` if it stands for unknown; check `unit` too.",
-        metadata={"impossible": len(wrong)},
-        passed=False,
-    )
+    records = read_truth(pipeline)
+    if fault := impossible_amounts(records, pipeline.truth_name):
+        return Result(fault, metadata={"impossible": int(is_impossible(records).sum())}, passed=False)
+    return Result("Every amount is possible.")
 
 
 def truth_steady(pipeline: SitePipeline) -> Result:
-    """Compare the size of wet records before and after each month, where both sides span most of a year."""
-    wet = read_truth(pipeline).query("amount_mm > 0")
-    logs, ends = np.log(wet["amount_mm"].to_numpy()), wet["end"]
-    before = np.arange(1, len(wet))
-    margin = 300 * 24 * HOUR
-    splits = before[
-        (np.minimum(before, len(wet) - before) >= FEWEST_WET_RECORDS_TO_COMPARE)
-        & ends.iloc[1:].between(ends.min() + margin, ends.max() - margin).to_numpy()
-    ]
-    if not len(splits):
-        return Result("The record is too short to show a change of unit.")
-    drift = np.cumsum(logs - logs.mean())[splits - 1]
-    split = splits[np.argmax(drift**2 / (splits * (len(wet) - splits)))]
-    earlier_mm, later_mm = (float(np.exp(np.quantile(side, 0.9))) for side in np.split(logs, [split]))
-    if max(earlier_mm / later_mm, later_mm / earlier_mm) < LARGEST_STEADY_RATIO:
-        return Result("Amounts keep their size throughout the record.")
-    return Result(
-        f"{pipeline.truth_name}: amounts change size around {ends.iloc[split]:%Y-%m}: a heavy one is "
-        f"{earlier_mm:.1f} mm before and {later_mm:.1f} mm after, as if the unit had changed. Correct the file, or "
-        "set `years = [first, last]` to the part that is right.",
-        passed=False,
-    )
+    from atmos_dagster.precip import unit_change  # imports SciPy
+
+    if change := unit_change.find(read_truth(pipeline)):
+        return Result(change.message(pipeline.truth_name), passed=False)
+    return Result("No change of unit shows in the record.")
 
 
 def truth_moving(pipeline: SitePipeline) -> Result:

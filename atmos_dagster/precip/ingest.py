@@ -1,13 +1,13 @@
 """The yearly steps: a site's fields and truth as tidy tables."""
 
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from atmos_dagster.config import R1, Site
-from atmos_dagster.files import kept_while_unchanged
+from atmos_dagster.config import Site
 from atmos_dagster.pipeline import Result
 from atmos_dagster.precip.site import SitePipeline
 from atmos_dagster.precip.timing import HOUR
@@ -18,13 +18,14 @@ from atmos_dagster.sources.quantities import recognise
 from atmos_dagster.tables import read_table, write_table
 
 
-@kept_while_unchanged(1)
-def _read_once(path: Path, site: Site) -> Gauge:
-    return read_gauge(path, site, site.longitude)
+@lru_cache(1)
+def _read_once(paths: tuple[Path, ...], site: Site, _marks: str) -> Gauge:
+    return read_gauge(paths, site, site.longitude)
 
 
 def gauge_of(pipeline: SitePipeline) -> Gauge | None:
-    return _read_once(pipeline.gauge_path, pipeline.site) if pipeline.gauge_path else None
+    paths = tuple(pipeline.gauge_paths)
+    return _read_once(paths, pipeline.site, pipeline.gauge_mark) if paths else None
 
 
 def period(times: pd.Series | pd.DatetimeIndex) -> dict[str, str]:
@@ -36,7 +37,7 @@ def truth(pipeline: SitePipeline, year: int) -> Result:
     if gauge := gauge_of(pipeline):
         records, simulated = gauge.records[gauge.records["start"].dt.year == year], gauge.simulated
     else:
-        others = [each for each in pipeline.project.precip.values() if each.truth == R1]
+        others = [each for each in pipeline.project.precip.values() if not each.has_gauge]
         records, simulated = psl.fetch_rain(year, pipeline.site, pipeline.project.services, pipeline.cache, others)
     path = write_table(pipeline.part_path("truth", year), records, simulated=simulated)
     known = records.dropna()
@@ -56,13 +57,17 @@ def read_truth(pipeline: SitePipeline) -> pd.DataFrame:
 
 def own_fields(pipeline: SitePipeline, year: int) -> Fields:
     """The year's analyses in the reanalysis or the predictor files."""
-    site, survey = pipeline.site, pipeline.survey
+    site, coverage = pipeline.site, pipeline.coverage
     if site.downloads_fields:
         others = [each for each in pipeline.project.precip.values() if each.downloads_fields]
         found = psl.fetch_fields(year, site, pipeline.project.services, pipeline.cache, others)
     else:
-        found = netcdf.read_fields(pipeline.files_of(year), site, year)
-    is_analysis = (found.values.index - pd.Timestamp(survey.first_analysis)) % (survey.step_hours * HOUR) == 0 * HOUR
+        files = pipeline.files_of(year)
+        if len(files) == 1:  # it may hold a single time, which does not show the step
+            files = sorted({*pipeline.files_of(year - 1)[-1:], *files})
+        found = netcdf.read_fields(files, site, year)
+    since_first = found.values.index - pd.Timestamp(coverage.first_analysis)
+    is_analysis = since_first % (coverage.step_hours * HOUR) == 0 * HOUR
     return replace(found, values=found.values[is_analysis].dropna(how="all"))
 
 

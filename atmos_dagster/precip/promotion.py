@@ -13,7 +13,7 @@ from atmos_dagster.pipeline import Result
 from atmos_dagster.precip import features, limits, operational
 from atmos_dagster.precip.cases import Cases
 from atmos_dagster.precip.model import CHAMPIONS_FILE, Champions
-from atmos_dagster.precip.site import GFS_ARCHIVE_START, SAMPLE_FILE, SitePipeline
+from atmos_dagster.precip.site import GFS_ARCHIVE_START, SAMPLE_FILE, SitePipeline, daily_values_of
 from atmos_dagster.precip.timing import HOUR, MIDNIGHT
 from atmos_dagster.registry import CASES_FILE, Decision, Version, challenge
 from atmos_dagster.sources import gfs_names
@@ -82,7 +82,9 @@ def _about(pipeline: SitePipeline, cases: Cases, fields: Fields, challenger: Cha
     source, source_note = _source(pipeline, fields.catalogue[challenger.encoder.notes_["used"]])
     ends = cases.labels.filter(like="window_end").stack().dropna().drop_duplicates().sort_values()
     question = site.pick("latitude", "longitude", "threshold_mm", "method", "day_ends", "timezone")
-    question |= {"window_hours": survey.window_hours, "truth": R1 if site.truth == R1 else "gauge"}
+    question |= {"window_hours": survey.window_hours, "truth": "gauge" if site.has_gauge else R1}
+    if site.timezone == "UTC" and (champion := pipeline.registry.champion()) and not champion.about["timezone"]:
+        question["timezone"] = None  # it was trained in UTC, so naming that zone must not start a new live record
     return question | {
         "question": fingerprint(question),
         "purpose": fingerprint(
@@ -94,6 +96,7 @@ def _about(pipeline: SitePipeline, cases: Cases, fields: Fields, challenger: Cha
         "trained_leads": challenger.chosen["trained_leads"],
         "offset_hours": survey.offset_hours,
         "heavy_mm": challenger.chosen["heavy_mm"],
+        "daily_values": site.daily_values,
         "analyses_key": pipeline.analyses_key,
         "cell_degrees": survey.cell_degrees,
         "window_clock": _window_clock(pipeline, ends[ends > ends.max() - RECENT]),
@@ -121,6 +124,8 @@ def _decide(champion: Version | None, challenger: Champions, purpose: str, cases
         return Decision(True, "it is the first")
     if champion.about["purpose"] != purpose:
         return Decision(True, f"the settings now ask for other forecasts than version {champion.number} makes")
+    if cases.pipeline.survey.step_hours == 24 and daily_values_of(champion) != cases.pipeline.site.daily_values:
+        return Decision(True, f"the daily predictors now count from other times than for version {champion.number}")
     held = Champions(champion.checked_folder() / "operational")
     start = max(pd.Timestamp(each.chosen["holdout_from"]) for each in (held, challenger))
     if (cases.issued >= start).sum() < FEWEST_CASES_TO_COMPARE:

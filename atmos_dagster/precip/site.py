@@ -3,6 +3,7 @@
 This module loads with every command and with Dagster's definitions, so it imports no scientific library.
 """
 
+import pkgutil
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import datetime
@@ -10,27 +11,44 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from atmos_dagster.config import R1, GaugeSettings, Project, Region
+from atmos_dagster.config import GaugeSettings, Project, Region
 from atmos_dagster.errors import DamagedError
-from atmos_dagster.files import change_mark, code_version, content_hash, fingerprint, is_intact, read_json, write_json
+from atmos_dagster.files import (
+    change_mark,
+    code_version,
+    content_hash,
+    fingerprint,
+    is_intact,
+    matching_files,
+    read_json,
+    write_json,
+)
 from atmos_dagster.pipeline import Pipeline
 from atmos_dagster.precip.steps import data_steps, model_steps, operational_steps
+from atmos_dagster.registry import Version
 
 GFS_ARCHIVE_START = datetime(2021, 3, 23)
 SAMPLE_FILE = "sample.parquet"
 
 
 @dataclass(frozen=True)
-class Survey:
-    """What the settings leave to the data."""
+class Coverage:
+    """What the predictors hold. Forecasts need no more, so they go on while the gauge cannot be read."""
 
-    years: list[int]
     file_years: dict[str, list[int]]  # the first and last year in each predictor file
-    last_truth_year: int
+    columns: int
     step_hours: int
     first_analysis: str
     last_analysis: str
     cell_degrees: list[float] | None  # of the predictors' own grid, north-south and east-west; None for stations
+
+
+@dataclass(frozen=True)
+class Survey(Coverage):
+    """What the settings leave to the data."""
+
+    years: list[int]
+    last_truth_year: int
     is_guided: bool
     window_hours: int
     lead_hours: list[int]
@@ -64,6 +82,11 @@ class Survey:
         return list(range((min(leads) - self.window_hours - 1) // step * step, max(leads) + step + 1, step))
 
 
+def daily_values_of(version: Version) -> str:
+    """A version that does not say took unmarked daily values at their stamps."""
+    return version.about.get("daily_values", "instantaneous")
+
+
 class SitePipeline(Pipeline):
     product, part_noun, case_noun = "precip", "years", "days"
 
@@ -84,40 +107,52 @@ class SitePipeline(Pipeline):
         return [] if self.site.downloads_fields else self.find_files("predictors", self.site.predictors)
 
     @property
-    def gauge_path(self) -> Path | None:
+    def station_path(self) -> Path:
+        return self.cache / "ghcn" / f"{self.site.station}.{fingerprint(self.project.services.ghcn_url)}.csv"
+
+    @cached_property
+    def gauge_paths(self) -> list[Path]:
+        """A pattern that matches nothing stands for itself, so that only reading it fails, and forecasts go on."""
         if self.site.station:
-            return self.cache / "ghcn" / f"{self.site.station}.{fingerprint(self.project.services.ghcn_url)}.csv"
-        return None if self.site.truth == R1 else self.project.folder / Path(self.site.truth).expanduser()
+            return [self.station_path]
+        folder, patterns = self.project.folder, self.site.truths if self.site.has_gauge else ()
+        return sorted({path for each in patterns for path in matching_files(folder, each) or [folder / each]})
+
+    @property
+    def gauge_mark(self) -> str:
+        """Differs after any write to the gauge's files."""
+        return fingerprint([path.exists() and change_mark(path) for path in self.gauge_paths])
 
     @property
     def truth_name(self) -> str:
         """For messages."""
-        return str(self.gauge_path) if self.gauge_path and not self.site.station else self.site.truth
+        is_file = self.site.has_gauge and not self.site.station
+        return ", ".join(str(self.project.folder / each) if is_file else each for each in self.site.truths)
 
     @property
     def input_files(self) -> list[Path]:
-        return [*self.predictor_files, *([self.gauge_path] if self.gauge_path else []), *self._analyses_files]
+        return [*self.predictor_files, *self.gauge_paths, *self._analyses_files]
 
     def cases_to_retrain(self, trained_on: int) -> int:
         return self.project.operations.retrain_after_days
 
     @property
     def awaits_download(self) -> bool:
-        return bool(self.site.station and self.gauge_path and not is_intact(self.gauge_path))
+        return bool(self.site.station) and not is_intact(self.station_path)
 
     def download(self, refresh: bool = False) -> None:
         """Download the site's GHCN station, if it has one. Its record decides the years and the leads."""
-        if self.site.station and self.gauge_path and (refresh or self.awaits_download):
-            from atmos_dagster.sources.ghcn import fetch_station
+        if self.site.station and (refresh or self.awaits_download):
+            from atmos_dagster.sources.stations import fetch_station
 
-            fetch_station(self.site.station, self.gauge_path, self.project.services, self.cache)
+            fetch_station(self.site.station, self.station_path, self.project.services, self.cache)
 
     @cached_property
     def truth_settings(self) -> list[Any]:
-        if self.gauge_path is None:
+        if not self.site.has_gauge:
             return [self.site.pick("latitude", "longitude"), self.project.services.psl_url]
-        content = self.gauge_path.is_file() and content_hash(self.gauge_path)
-        return [self.site.pick("longitude", *GaugeSettings.model_fields), content]
+        contents = [path.is_file() and content_hash(path) for path in self.gauge_paths]
+        return [self.site.pick("longitude", *GaugeSettings.model_fields), contents]
 
     @cached_property
     def _file_marks(self) -> dict[str, list[int]]:
@@ -126,13 +161,14 @@ class SitePipeline(Pipeline):
     @property
     def analyses_key(self) -> str:
         """Names the stored GFS analyses that fit this site's fields."""
-        return f"{self.folder_name}.{fingerprint(self.site.pick('predictors', *Region.model_fields))[:8]}"
+        fields = self.site.pick("predictors", "latitude", "longitude", "box", "variables", "levels_hpa")
+        return f"{self.folder_name}.{fingerprint(fields)[:8]}"
 
     @cached_property
     def _analyses_files(self) -> list[Path]:
         """They extend the record, unless `years` bounds it or the truth is the reanalysis's rain, which has ended."""
         files = (self.cache / "gfs-analyses" / self.analyses_key).glob("????-??.parquet")
-        return sorted(files) if self.site.truth != R1 and not self.site.years else []
+        return sorted(files) if self.site.has_gauge and not self.site.years else []
 
     def analyses_of(self, year: int) -> list[Path]:
         is_late = self.survey.years[-1] <= year <= self.survey.last_truth_year
@@ -151,22 +187,29 @@ class SitePipeline(Pipeline):
         return datetime.fromisoformat(max(each["own_until"] for each in found if "own_until" in each))
 
     def files_of(self, year: int) -> list[Path]:
-        return [Path(file) for file, (first, last) in self.survey.file_years.items() if first <= year <= last]
+        return [Path(file) for file, (first, last) in self.coverage.file_years.items() if first <= year <= last]
+
+    def _kept(self, name: str, finder: str, *depends_on: Any) -> dict[str, Any]:
+        """What a function in `survey` finds, kept on disk, as it opens every input file."""
+        path = self.folder / f"{name}.json"
+        key = fingerprint(
+            self.site.pick(*Region.model_fields), self._file_marks, code_version("sources", "precip"), *depends_on
+        )
+        with suppress(FileNotFoundError, DamagedError):
+            if (kept := read_json(path)).pop("key") == key:
+                return kept
+        found = asdict(pkgutil.resolve_name(f"atmos_dagster.precip.survey:{finder}")(self))
+        write_json(path, found | {"key": key})
+        return found
+
+    @cached_property
+    def coverage(self) -> Coverage:
+        return Coverage(**self._kept(f"coverage.{self.site.daily_values}", "find_coverage"))
 
     @cached_property
     def survey(self) -> Survey:
-        """Kept on disk, as finding it opens every input file."""
-        settings = self.site.pick("years", "window_hours", "lead_hours", "method", *Region.model_fields)
-        key = fingerprint(settings, self.truth_settings, self._file_marks, code_version("sources", "precip"))
-        path = self.folder / "survey.json"
-        with suppress(FileNotFoundError, DamagedError):
-            if (kept := read_json(path)).pop("key") == key:
-                return Survey(**kept)
-        from atmos_dagster.precip.survey import take_survey
-
-        survey = take_survey(self)
-        write_json(path, asdict(survey) | {"key": key})
-        return survey
+        settings = self.site.pick("years", "window_hours", "lead_hours", "method")
+        return Survey(**self._kept("survey", "take_survey", settings, self.truth_settings))
 
     @property
     def years(self) -> list[int]:

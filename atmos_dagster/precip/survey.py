@@ -1,8 +1,7 @@
 """Find a site's years, window and leads from its inputs, before anything large is read or downloaded."""
 
 from collections import defaultdict
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
@@ -11,11 +10,13 @@ from atmos_dagster.config import R1
 from atmos_dagster.config.precip import LONGEST_GUIDED_LEAD_HOURS, MOST_LEADS
 from atmos_dagster.errors import InputError
 from atmos_dagster.precip import ingest, timing
-from atmos_dagster.precip.site import SitePipeline, Survey
+from atmos_dagster.precip.site import Coverage, SitePipeline, Survey
 from atmos_dagster.sources import netcdf, psl
 from atmos_dagster.sources.fields import require_small_enough
+from atmos_dagster.sources.gauge import Gauge
 
 DEFAULT_YEARS = 23
+DAILY_HINT = ' Daily predictors count from the end of their day, unless you set daily_values = "instantaneous".'
 R1_YEARS = range(psl.FIRST_YEAR, psl.LAST_STAMP.year + 1)
 
 
@@ -32,20 +33,21 @@ def _analyses(times: pd.DatetimeIndex, name: str, where: str) -> timing.Analyses
     return timing.Analyses(step_hours, regular[0], regular[-1])
 
 
-def _own_predictors(pipeline: SitePipeline) -> tuple[timing.Analyses, dict[str, list[int]], int]:
-    """The times of the coarsest variable, each file's first and last year, and the number of columns."""
-    times, file_years, widths = defaultdict(list), {}, set()
-    for file in pipeline.predictor_files:
-        outline = netcdf.read_outline(file, pipeline.site)
+def find_coverage(pipeline: SitePipeline) -> Coverage:
+    """The times are those of the coarsest variable."""
+    site = pipeline.site
+    if site.downloads_fields:
+        columns = psl.FIELDS * site.box[0] * site.box[1]
+        return Coverage({}, columns, 6, str(timing.MIDNIGHT), str(psl.LAST_STAMP), [psl.CELL_DEGREES] * 2)
+    times, widths = defaultdict(list), set()
+    years: dict[str, set[int]] = defaultdict(set)
+    outlines = [each for each in netcdf.read_outlines(pipeline.predictor_files, site) if each.layers]
+    for outline in outlines:
         widths |= {(layer.field, len(outline.places.names)) for layer in outline.layers}
         variables = {layer.variable: known for layer in outline.layers if len(known := layer.times.dropna())}
         for name, each in variables.items():
             times[name.lower()].append(each.to_numpy())
-        if variables:
-            file_years[str(file)] = [
-                min(each.min().year for each in variables.values()),
-                max(each.max().year for each in variables.values()),
-            ]
+            years[str(outline.path)] |= {each.min().year, each.max().year}
     for name in pipeline.site.variables or ():
         if name.lower() not in times:
             raise InputError(f"{pipeline.where}: no predictor file holds {name!r}. Correct `variables`.")
@@ -55,14 +57,21 @@ def _own_predictors(pipeline: SitePipeline) -> tuple[timing.Analyses, dict[str, 
         _analyses(pd.DatetimeIndex(np.concatenate(each)), name, pipeline.where) for name, each in times.items()
     ]
     coarsest = max(each_variable, key=lambda each: each.step_hours)
-    return replace(coarsest, last=max(each.last for each in each_variable)), file_years, sum(n for _, n in widths)
+    return Coverage(
+        {file: [min(each), max(each)] for file, each in years.items()},
+        sum(width for _, width in widths),
+        coarsest.step_hours,
+        str(coarsest.first),
+        str(max(each.last for each in each_variable)),
+        outlines[0].cell_degrees,
+    )
 
 
 def _years(pipeline: SitePipeline, with_fields: set[int], with_truth: set[int]) -> list[int]:
     site, shared = pipeline.site, with_fields & with_truth
     if site.years:
         shared &= set(range(site.years[0], site.years[1] + 1))
-    elif R1 in (*site.predictors, site.truth):
+    elif R1 in (*site.predictors, *site.truths):
         shared = shared - {psl.LAST_STAMP.year} or shared  # the archive's last year is a stub
         shared = {year for year in shared if year > max(shared) - DEFAULT_YEARS}
     if not shared:
@@ -75,18 +84,17 @@ def _years(pipeline: SitePipeline, with_fields: set[int], with_truth: set[int]) 
 
 
 def take_survey(pipeline: SitePipeline) -> Survey:
-    site, gauge = pipeline.site, ingest.gauge_of(pipeline)
-    analyses, with_fields = timing.Analyses(6, timing.MIDNIGHT, psl.LAST_STAMP), set(R1_YEARS)
-    cell_degrees: list[float] | None = [psl.CELL_DEGREES] * 2
-    file_years: dict[str, list[int]] = {}
-    columns = psl.FIELDS * site.box[0] * site.box[1]
-    if not site.downloads_fields:
-        analyses, file_years, columns = _own_predictors(pipeline)
-        cell_degrees = netcdf.read_outline(Path(next(iter(file_years))), site).cell_degrees
-        with_fields = {year for first, last in file_years.values() for year in range(first, last + 1)}
+    return survey_of(pipeline, ingest.gauge_of(pipeline), pipeline.coverage)
+
+
+def survey_of(pipeline: SitePipeline, gauge: Gauge | None, coverage: Coverage) -> Survey:
+    site = pipeline.site
+    analyses = timing.Analyses(coverage.step_hours, pd.Timestamp(coverage.first_analysis))
+    in_files = {year for first, last in coverage.file_years.values() for year in range(first, last + 1)}
+    with_fields = set(R1_YEARS) if site.downloads_fields else in_files
     with_truth = set(gauge.records.dropna()["start"].dt.year) if gauge else set(R1_YEARS)
     years = _years(pipeline, with_fields, with_truth)
-    require_small_enough(columns, len(years) * 8766 // analyses.step_hours, pipeline.where)
+    require_small_enough(coverage.columns, len(years) * 8766 // analyses.step_hours, pipeline.where)
     if gauge:
         records = gauge.records[gauge.records["start"].dt.year.isin(years)]
     else:
@@ -97,22 +105,23 @@ def take_survey(pipeline: SitePipeline) -> Survey:
     if windows.empty:
         raise InputError(
             f"{pipeline.where}: no {window_hours} h window can be summed from the truth, whose values are "
-            f"{timing.usual_step(records['end']) / timing.HOUR:g} h apart. Set `window_hours` to a multiple of that."
+            f"{timing.usual_step(records['end']) / timing.HOUR:g} h apart. Set `window_hours` to a multiple of that, "
+            "and see with `atmos gauge` whether the values cover all the time."
         )
-    leads = timing.resolve_leads(windows["end"], analyses, window_hours, site.lead_hours, pipeline.where)
+    try:
+        leads = timing.resolve_leads(windows["end"], analyses, window_hours, site.lead_hours, pipeline.where)
+    except InputError as error:
+        may_be_moved = coverage.step_hours == 24 and site.daily_values == "means"
+        raise InputError(f"{error}{DAILY_HINT * may_be_moved}") from None
     if site.is_guided and not site.lead_hours:
         leads = tuple(range(leads[0], max(leads[0], LONGEST_GUIDED_LEAD_HOURS) + 1, min(window_hours, 24)))
         leads = leads[:: -(-len(leads) // MOST_LEADS)]
     return Survey(
-        years,
-        file_years,
-        int(max(with_truth)),
-        analyses.step_hours,
-        str(analyses.first),
-        str(analyses.last),
-        cell_degrees,
-        site.is_guided,
-        window_hours,
-        list(leads),
-        gauge.timezone if gauge else None,
+        **asdict(coverage),
+        years=years,
+        last_truth_year=int(max(with_truth)),
+        is_guided=site.is_guided,
+        window_hours=window_hours,
+        lead_hours=list(leads),
+        timezone=gauge.timezone if gauge else None,
     )

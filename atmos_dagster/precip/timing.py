@@ -7,9 +7,9 @@ import pandas as pd
 
 from atmos_dagster.config import GaugeSettings, parse_day_ends
 from atmos_dagster.errors import InputError
-from atmos_dagster.sources.gauge import usual_step
+from atmos_dagster.sources.gauge.steps import usual_step
 
-HOUR = pd.Timedelta(hours=1)
+SECOND, HOUR = pd.Timedelta(seconds=1), pd.Timedelta(hours=1)
 SLACK = 3 * HOUR
 MIDNIGHT = pd.Timestamp("2000-01-01")
 
@@ -17,6 +17,23 @@ MIDNIGHT = pd.Timestamp("2000-01-01")
 def default_window_hours(records: pd.DataFrame) -> int:
     step = usual_step(records["end"])
     return next(hours for hours in (6, 8, 12, 24) if not hours * HOUR % step or hours == 24)
+
+
+def _nearest(times: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    return np.searchsorted(times[:-1] + np.diff(times) / 2, wanted)
+
+
+def _ends_a_window(records: pd.DataFrame, spacing: pd.Timedelta, step: pd.Timedelta, gauge: GaugeSettings) -> pd.Series:
+    """One record for each window: that which ends nearest to it, within half its own length."""
+    clock = records["end"]
+    if gauge.day_ends:
+        clock = clock.dt.tz_localize("UTC").dt.tz_convert(gauge.timezone or "UTC").dt.tz_localize(None)
+        clock -= parse_day_ends(gauge.day_ends)
+    late = (clock - MIDNIGHT + spacing / 2 - SECOND) % spacing - spacing / 2 + SECOND
+    reach = (records["end"] - records["start"]).clip(upper=step) / 2
+    off = late[(late > -reach) & (late <= reach)].abs()
+    nearest = off.groupby((records["end"] - late)[off.index]).idxmin()
+    return pd.Series(records.index.isin(nearest), records.index)
 
 
 def sum_to_windows(records: pd.DataFrame, window_hours: int, gauge: GaugeSettings) -> pd.DataFrame:
@@ -28,16 +45,11 @@ def sum_to_windows(records: pd.DataFrame, window_hours: int, gauge: GaugeSetting
     known = records.dropna()
     start, end = known["start"].to_numpy(), known["end"].to_numpy()
     stretch = min(step / 4, SLACK)  # summer time, or an observer's new hour
-    first = np.minimum(np.searchsorted(start, end - (window + stretch).to_timedelta64()), np.arange(len(end)))
+    first = np.minimum(_nearest(start, end - window.to_timedelta64()), np.arange(len(end)))
     breaks = np.concatenate([[0], np.cumsum(start[1:] != end[:-1])])
     whole = (breaks == breaks[first]) & (np.abs(end - start[first] - window.to_timedelta64()) <= stretch)
-    spacing = min(window, 24 * HOUR)
-    if step < spacing:
-        clock = known["end"]
-        if gauge.day_ends:
-            clock = clock.dt.tz_localize("UTC").dt.tz_convert(gauge.timezone or "UTC").dt.tz_localize(None)
-            clock -= parse_day_ends(gauge.day_ends)
-        whole &= ((clock - MIDNIGHT + step / 2 - pd.Timedelta(seconds=1)) % spacing < step).to_numpy()
+    if step < (spacing := min(window, 24 * HOUR)):
+        whole &= _ends_a_window(records, spacing, step, gauge)[known.index].to_numpy()
     running = np.concatenate([[0], np.cumsum(known["amount_mm"].to_numpy())])
     return pd.DataFrame({"end": end[whole], "amount_mm": (running[1:] - running[first])[whole].round(4) + 0.0})
 

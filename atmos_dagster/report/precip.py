@@ -4,7 +4,6 @@ from typing import Any
 
 import pandas as pd
 
-from atmos_dagster.config import R1
 from atmos_dagster.files import read_json
 from atmos_dagster.pipeline import Result
 from atmos_dagster.precip import importance
@@ -57,8 +56,8 @@ def write(pipeline: SitePipeline) -> Result:
         rbf_table=read_json(pipeline.folder / "rbf_table.json") if "rbf" in site.models else [],
         importance_model=relied_on.family,
         predictors=site.predictors,
-        truth=site.truth,
-        truth_is_reanalysis=site.truth == R1,
+        truth=", ".join(site.truths),
+        truth_is_reanalysis=not site.has_gauge,
         timezone=pipeline.survey.timezone,
         warnings=[stamp.summary for stamp in waived if stamp and not stamp.passed],
         gaps=[stamp.summary for stamp in stamps if stamp],

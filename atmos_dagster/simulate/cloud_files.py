@@ -6,7 +6,6 @@ import h5py
 import numpy as np
 import pandas as pd
 import xarray as xr
-from pyhdf.SD import SD, SDC
 
 from atmos_dagster.cloud.features import neighbourhood
 from atmos_dagster.files import atomic
@@ -96,6 +95,8 @@ def write_matchups(folder: Path, orbits: int, rows_each: int) -> None:
 
 def write_caliop(path: Path, scene: Scene, later: pd.Timedelta) -> None:
     """A cloud layer file of a pass that comes `later` than the imager's."""
+    from pyhdf.SD import SD, SDC  # an extra
+
     times = scene.times + later
     stamps = times.strftime("%y%m%d").astype(int) + (times - times.normalize()) / pd.Timedelta(days=1)
     types = {"int8": SDC.INT8, "uint16": SDC.UINT16, "float32": SDC.FLOAT32, "float64": SDC.FLOAT64}

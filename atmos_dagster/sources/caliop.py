@@ -4,8 +4,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from pyhdf.error import HDF4Error
-from pyhdf.SD import SD
 
 from atmos_dagster.errors import InputError
 from atmos_dagster.sources.netcdf import SIMULATED_SOURCE
@@ -35,6 +33,13 @@ def decode_utc(stamps: np.ndarray) -> pd.DatetimeIndex:
 
 def read_datasets(path: Path, names: tuple[str, ...]) -> tuple[dict[str, np.ndarray], bool]:
     """Those of `names` that the file has, and whether it is simulated."""
+    try:
+        from pyhdf.error import HDF4Error
+        from pyhdf.SD import SD
+    except ImportError:
+        raise InputError(
+            f'{path} is HDF4, which needs pyhdf. Install it with the extra: pip install "atmos-dagster[caliop]".'
+        ) from None
     try:
         file = SD(str(path))
         try:

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from atmos_dagster.errors import InputError
 from atmos_dagster.sources import workbook
-from atmos_dagster.sources.cells import UNKNOWN_WORDS, read_cells, read_table_text
+from atmos_dagster.sources.cells import UNKNOWN_WORDS, find_table, read_content
 from atmos_dagster.sources.fields import plain_name
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".parquet", ".npz", *workbook.SUFFIXES)
@@ -56,7 +56,7 @@ def read_columns(path: Path, sheet: str | None = None) -> pd.DataFrame:
             f"{path} cannot be read as a table ({error}). Save it again, with columns of one length."
         ) from None
     if table is None:
-        table = read_cells(read_table_text(path, sheet), path, dated=False)
+        table = find_table(read_content(path, sheet), path, dated=False).cells()
     else:
         table = table.set_axis(pd.RangeIndex(1, len(table) + 1))
     return table.rename(columns=lambda name: plain_name(str(name)))

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 import shutil
 import tempfile
 import time
@@ -13,16 +14,17 @@ from urllib.parse import urldefrag, urlsplit
 
 import requests
 import tenacity
+from urllib3.exceptions import ReadTimeoutError
 from urllib3.util import Retry
 
 from atmos_dagster.config import Services
 from atmos_dagster.errors import InputError
 from atmos_dagster.files import atomic, fingerprint, locked, seal
+from atmos_dagster.sources import silence
 
 log = logging.getLogger(__name__)
 Parsed = TypeVar("Parsed")
 
-TIMEOUT_SECONDS = (20, 300)
 MAX_REPLY_BYTES = 4_000_000_000
 TOO_LARGE = "{url} is above the limit of 4 GB for a download. Check the address, or fetch the file yourself."
 MAX_WAIT_SECONDS = 600
@@ -42,10 +44,12 @@ class NotFoundError(InputError):
     """The server has no such file."""
 
 
-def _save_reply(url: str, query: dict[str, str], path: Path, pause_seconds: float, part: range | None) -> None:
+def _save_reply(
+    url: str, query: dict[str, str], path: Path, part: range | None, pause_seconds: float, timeout_seconds: float
+) -> None:
     """`part` is a range of bytes, which may reach past the file's end."""
     headers = {"Range": f"bytes={part.start}-{part[-1]}"} if part else {}
-    with requests.get(url, query, headers=headers, timeout=TIMEOUT_SECONDS, stream=True) as reply:
+    with requests.get(url, query, headers=headers, timeout=timeout_seconds, stream=True) as reply:
         if reply.status_code == 429 or reply.status_code >= 500:
             asked = Retry(respect_retry_after_header=True).get_retry_after(reply.raw)
             unasked = PAUSES_AFTER_429 * pause_seconds if reply.status_code == 429 else 0
@@ -61,7 +65,7 @@ def _save_reply(url: str, query: dict[str, str], path: Path, pause_seconds: floa
         # A server may answer a request for a part with the whole file.
         wanted, seen = part if part and reply.status_code == 200 else range(2 * MAX_REPLY_BYTES), 0
         with path.open("wb") as file:
-            for chunk in reply.iter_content(1 << 20):
+            for chunk in reply.iter_content(1 << 16):
                 file.write(chunk[max(0, wanted.start - seen) : wanted.stop - seen])
                 if (seen := seen + len(chunk)) >= wanted.stop:
                     break
@@ -69,12 +73,18 @@ def _save_reply(url: str, query: dict[str, str], path: Path, pause_seconds: floa
                     raise InputError(TOO_LARGE.format(url=url))
 
 
+def _is_timeout(error: requests.RequestException) -> bool:
+    """In the middle of a body, `requests` reports one as a broken connection."""
+    return isinstance(error, requests.Timeout) or isinstance(error.__context__, ReadTimeoutError)
+
+
 def fetch_unpaced(
     url: str, query: dict[str, str], parse: Callable[[Path], Parsed], services: Services, part: range | None = None,
     turn: Callable[[], AbstractContextManager[None]] = nullcontext,
 ) -> Parsed:  # fmt: skip
     """Download and parse a file, trying again while the reply is throttled, cut off or refused by `parse`."""
-    backoff = tenacity.wait_exponential(multiplier=services.pause_seconds)
+    backoff, timeouts = tenacity.wait_exponential(multiplier=services.pause_seconds), list(silence.WAITS_SECONDS)
+    suffix = re.sub(r"[^\w.]", "_", Path(urlsplit(url).path).suffix)  # readers go by it
 
     def wait_seconds(state: tenacity.RetryCallState) -> float:
         error = state.outcome and state.outcome.exception()
@@ -91,11 +101,16 @@ def fetch_unpaced(
     )
     def attempt() -> Parsed:
         with tempfile.TemporaryDirectory() as folder:
-            reply = Path(folder) / "reply"
+            reply = Path(folder) / f"reply{suffix}"
+            silence.require_not_given_up(url)
             try:
-                with turn():
-                    _save_reply(url, query, reply, services.pause_seconds, part)
+                with turn(), silence.watching(url, reply):
+                    _save_reply(url, query, reply, part, services.pause_seconds, timeouts[0])
             except requests.RequestException as error:
+                if _is_timeout(error):
+                    del timeouts[0]
+                    if not timeouts:
+                        raise silence.give_up(url) from None
                 raise BadReplyError(f"no complete reply ({type(error).__name__})") from error
             try:
                 return parse(reply)
@@ -131,24 +146,16 @@ def fetch(url: str, query: dict[str, str], parse: Callable[[Path], Parsed], serv
         return fetch_unpaced(url, query, parse, services, turn=turn)
 
 
-def _require_no_page(reply: Path) -> None:
-    with reply.open("rb") as file:
-        if file.read(200).lstrip()[:1] in (b"<", b""):
-            raise InputError("the reply is empty or a web page")
-
-
-def fetch_file(
-    url: str, path: Path, services: Services, cache: Path, check: Callable[[Path], None] = _require_no_page
-) -> None:
-    """Keep a file as it is served, once it has passed `check`. The address may end in #sha256=HASH."""
+def fetch_file(url: str, path: Path, services: Services, cache: Path, read: Callable[[Path], object]) -> None:
+    """Keep a file as it is served, once its reader has accepted it. The address may end in #sha256=HASH."""
     address, fragment = urldefrag(url)
 
     def keep(reply: Path) -> None:
-        check(reply)
         with reply.open("rb") as file:
             wanted = fragment.removeprefix("sha256=").lower()
             if wanted and (found := hashlib.file_digest(file, "sha256").hexdigest()) != wanted:
                 raise InputError(f"the reply's SHA-256 is {found}, not {wanted}")
+        read(reply)
         with atomic(path) as temporary:
             shutil.copyfile(reply, temporary)
         seal(path)

@@ -1,5 +1,6 @@
 """Where a netCDF file keeps its times, levels and places, and which of them a site needs."""
 
+import re
 import threading
 import warnings
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ MAX_AXIS_LENGTH, MAX_GRID_POINTS = 5_000_000, 100_000_000
 USUAL_LEVELS_HPA = (300, 500, 700, 850, 1000)
 MOST_LEVELS_READ_WHOLE = 6
 HPA_PER_UNIT = {"hpa": 1, "mb": 1, "mbar": 1, "millibar": 1, "millibars": 1, "pa": 0.01}
+CF_UNITS = {"latitude": r"degrees?_?n(orth)?$", "longitude": r"degrees?_?e(ast)?$", "time": r"\w+ since "}
 _ONE_THREAD = threading.RLock()  # the netCDF library is not thread-safe
 
 
@@ -50,7 +52,7 @@ def open_netcdf(path: Path) -> Iterator[xr.Dataset]:
         except (OSError, RuntimeError) as error:
             raise InputError(
                 f"{path} cannot be read as netCDF ({getattr(error, 'strerror', None) or error}). It may be cut off, or "
-                "be a zip, GRIB or error page under another name: fetch or convert it again."
+                "be another format or an error page under this name: fetch or convert it again."
             ) from None
 
 
@@ -58,6 +60,12 @@ def _find(dataset: xr.Dataset, names: tuple[str, ...], standard_name: str, path:
     by_name = {str(name).lower(): name for name in dataset.variables}
     found = [by_name[name] for name in names if name in by_name]
     found += [name for name, each in dataset.variables.items() if each.attrs.get("standard_name") == standard_name]
+    by_units = [
+        name
+        for name, each in dataset.variables.items()
+        if re.match(CF_UNITS[standard_name], str(each.attrs.get("units")), re.IGNORECASE) and each.ndim <= 1
+    ]
+    found += sorted(by_units, key=lambda name: name not in dataset.dims)
     if not found:
         raise InputError(f"{path} has no {standard_name} coordinate. Name it {' or '.join(names)}.")
     if dataset.variables[found[0]].size > MAX_AXIS_LENGTH:
@@ -72,12 +80,16 @@ def time_axis(dataset: xr.Dataset, path: Path) -> xr.DataArray:
 @lru_cache(maxsize=128)  # each variable's file of a year has the same
 def _decoded(content: bytes, dtype: np.dtype, **attrs: str) -> pd.DatetimeIndex:
     numbers = np.frombuffer(content, dtype)
+    numbers = numbers.astype(float) if (is_single := dtype.kind == "f" and dtype.itemsize == 4) else numbers
     known, stamps = np.abs(numbers) < 9e18, np.full(len(numbers), np.datetime64("NaT"), "datetime64[us]")
     decoded = xr.coders.CFDatetimeCoder().decode(xr.Variable("row", numbers[known], attrs)).to_numpy()
     if decoded.dtype.kind != "M":
         raise ValueError
     stamps[known] = decoded
-    return pd.DatetimeIndex(stamps, name="time").round("min")
+    times = pd.DatetimeIndex(stamps, name="time")
+    # Single precision holds a date only to some minutes.
+    is_blurred = is_single and times.round("30min").nunique() == times.nunique()
+    return times.round("30min" if is_blurred else "min")
 
 
 def decode_times(numbers: np.ndarray, axis: xr.DataArray, path: Path) -> pd.DatetimeIndex:

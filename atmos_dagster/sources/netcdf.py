@@ -1,8 +1,9 @@
-"""Read the part of a netCDF file that a site needs: grids or stations, with or without levels."""
+"""Read the part of a netCDF or GRIB file that a site needs: grids or stations, with or without levels."""
 
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +13,12 @@ import xarray as xr
 from atmos_dagster.config import Region
 from atmos_dagster.errors import InputError
 from atmos_dagster.files import kept_while_unchanged
-from atmos_dagster.sources import layout
+from atmos_dagster.sources import containers, known_at, layout
 from atmos_dagster.sources.fields import Block, Fields, join, merge_catalogues, plain_name
 
 SIMULATED_SOURCE = "atmos-dagster simulation"
 VALUES_PER_READ = 20_000_000
 UNDECLARED_FILL_ABOVE = 1e19
-PSL_FORECAST_SPAN = pd.Timedelta(hours=6)
 
 
 @dataclass(frozen=True)
@@ -31,48 +31,20 @@ class Layer:
     units: str
     level_hpa: float  # 0 where it is no pressure
     times: pd.DatetimeIndex  # when each value is known
+    is_marked: bool  # whether the file tells that; if not, the step does
 
 
 @dataclass(frozen=True)
 class Outline:
-    """What a file holds for a site, without its values."""
+    """What one dataset holds for a site, without its values."""
 
+    path: Path
+    number: int  # among the file's datasets
     layers: list[Layer]
     time_dims: list[str]
     places: layout.Places
     cell_degrees: list[float] | None  # the grid's own, north-south and east-west; None for stations
     simulated: bool
-
-
-def _is_psl_forecast(variable: xr.DataArray, path: Path) -> bool:
-    """PSL's Gaussian-grid fields are six-hour forecasts, stamped with their start."""
-    from_psl = "var_desc" in variable.attrs or "level_desc" in variable.attrs
-    on_t62 = from_psl and "lon" in variable.coords and np.allclose(variable["lon"].to_numpy() % 1.875, 0)
-    return ".gauss." in path.name or variable.name == "prate" or (on_t62 and variable["lon"].size > 1)
-
-
-def _known_at(dataset: xr.Dataset, axis: xr.DataArray, variable: xr.DataArray, path: Path) -> pd.DatetimeIndex:
-    """When each value exists: a mean over a period is not known until the period ends."""
-    stamps = layout.decode_times(axis.to_numpy(), axis, path)
-    if stamps.dropna().has_duplicates:
-        repeated = stamps[stamps.duplicated() & stamps.notna()][0]
-        raise InputError(
-            f"{path} holds the time {repeated} twice. It may be cut off: fetch it again, or drop the repeats."
-        )
-    methods = str(variable.attrs.get("cell_methods", ""))
-    bounds = axis.attrs.get("bounds", "time_bnds")
-    if bounds in dataset and "time: point" not in methods:
-        ends = layout.decode_times(dataset[bounds].to_numpy().max(axis=-1), axis, path)
-        if (ends != stamps).any():
-            return ends.ceil("h")
-    is_mean = str(variable.attrs.get("statistic", "")).startswith("Mean") or re.search(r"time: (mean|max|min)", methods)
-    is_forecast = _is_psl_forecast(variable, path)
-    if not (is_forecast or (is_mean and bounds not in dataset)):
-        return stamps
-    step = pd.Series(stamps.sort_values()).diff().min()
-    if is_forecast:
-        return stamps + max(PSL_FORECAST_SPAN, step)
-    return stamps + (pd.Timedelta(days=1) if pd.isna(step) else step)
 
 
 def _variables(dataset: xr.Dataset, dims: set[str], region: Region, path: Path) -> list[xr.DataArray]:
@@ -107,22 +79,43 @@ def _levels(variable: xr.DataArray, others: list[str], region: Region, path: Pat
     return {level: dict.fromkeys(others, 0) | position for level, position in found.items()}
 
 
+def _outline(dataset: xr.Dataset, number: int, region: Region, path: Path) -> Outline:
+    axis, axes = layout.time_axis(dataset, path), layout.place_axes(dataset, path)
+    places, time_dims = layout.choose_places(dataset, *axes, region, path), list(map(str, axis.dims))
+    dims, layers = {*time_dims, *places.index}, []
+    for variable in _variables(dataset, dims, region, path):
+        marked, units = known_at.by_marks(dataset, axis, variable, path), str(variable.attrs.get("units", ""))
+        times = known_at.stamps_of(axis, path) if marked is None else marked
+        name = plain_name(str(variable.name)) + ("_gauss" if known_at.is_psl_forecast(variable, path) else "")
+        others = [str(dim) for dim in variable.dims if dim not in {*dims, "expver"}]
+        for level, selection in _levels(variable, others, region, path).items():
+            field = plain_name(f"{name}_{level:g}") if level else name
+            layers.append(Layer(str(variable.name), selection, field, units, level, times, marked is not None))
+    spacing = None if axes[0].dims == axes[1].dims else [layout.cell_degrees(each) for each in axes]
+    return Outline(path, number, layers, time_dims, places, spacing, dataset.attrs.get("source") == SIMULATED_SOURCE)
+
+
 @kept_while_unchanged(2048)  # the survey needs it, and then the reading of each year
-def read_outline(path: Path, region: Region) -> Outline:
-    layers = []
-    with layout.open_netcdf(path) as dataset:
-        axis, axes = layout.time_axis(dataset, path), layout.place_axes(dataset, path)
-        places, time_dims = layout.choose_places(dataset, *axes, region, path), list(map(str, axis.dims))
-        dims = {*time_dims, *places.index}
-        for variable in _variables(dataset, dims, region, path):
-            times, units = _known_at(dataset, axis, variable, path), str(variable.attrs.get("units", ""))
-            name = plain_name(str(variable.name)) + ("_gauss" if _is_psl_forecast(variable, path) else "")
-            others = [str(dim) for dim in variable.dims if dim not in {*dims, "expver"}]
-            for level, selection in _levels(variable, others, region, path).items():
-                field = plain_name(f"{name}_{level:g}") if level else name
-                layers.append(Layer(str(variable.name), selection, field, units, level, times))
-        spacing = None if axes[0].dims == axes[1].dims else [layout.cell_degrees(each) for each in axes]
-        return Outline(layers, time_dims, places, spacing, dataset.attrs.get("source") == SIMULATED_SOURCE)
+def _file_outlines(path: Path, region: Region) -> list[Outline]:
+    with containers.open_datasets(path) as datasets:
+        return [_outline(dataset, number, region, path) for number, dataset in enumerate(datasets)]
+
+
+def read_outlines(paths: Sequence[Path], region: Region) -> list[Outline]:
+    """A field's step is taken over all the files, as each may hold a single day."""
+    outlines, stamps = [each for path in paths for each in _file_outlines(path, region)], defaultdict(list)
+    for layer in (layer for outline in outlines for layer in outline.layers if not layer.is_marked):
+        stamps[layer.field].append(layer.times.to_numpy())
+    steps = {field: pd.Series(np.unique(np.concatenate(each))).diff().median() for field, each in stamps.items()}
+
+    def timed(layer: Layer) -> Layer:
+        return (
+            layer
+            if layer.is_marked
+            else replace(layer, times=known_at.by_step(layer.times, steps[layer.field], region))
+        )
+
+    return [replace(outline, layers=list(map(timed, outline.layers))) for outline in outlines]
 
 
 def _read_points(layer: xr.Variable, rows: np.ndarray, outline: Outline) -> np.ndarray:
@@ -154,22 +147,23 @@ def _catalogue(layer: Layer, places: layout.Places) -> dict[str, list]:
     }
 
 
-def _blocks(path: Path, outline: Outline, year: int | None) -> Iterator[tuple[dict[str, list], Block]]:
-    with layout.open_netcdf(path) as dataset:
-        for layer in outline.layers:
-            rows = np.flatnonzero(layer.times.notna() if year is None else layer.times.year == year)
-            if len(rows):
-                values = _read_points(dataset.variables[layer.variable].isel(layer.selection), rows, outline)
-                catalogue, level = _catalogue(layer, outline.places), f" at {layer.level_hpa:g} hPa"
-                origin = f"{path} ({layer.variable}{level * bool(layer.level_hpa)})"
-                yield catalogue, Block(origin, layer.times[rows], catalogue["column"], values)
+def _blocks(dataset: xr.Dataset, outline: Outline, year: int | None) -> Iterator[tuple[dict[str, list], Block]]:
+    for layer in outline.layers:
+        rows = np.flatnonzero(layer.times.notna() if year is None else layer.times.year == year)
+        if len(rows):
+            values = _read_points(dataset.variables[layer.variable].isel(layer.selection), rows, outline)
+            catalogue, level = _catalogue(layer, outline.places), f" at {layer.level_hpa:g} hPa"
+            origin = f"{outline.path} ({layer.variable}{level * bool(layer.level_hpa)})"
+            yield catalogue, Block(origin, layer.times[rows], catalogue["column"], values)
 
 
 def read_fields(paths: Path | list[Path], region: Region, year: int | None = None) -> Fields:
     """The files' variables around a site, each value stamped with the time at which it is known."""
-    outlines = {path: read_outline(path, region) for path in (paths if isinstance(paths, list) else [Path(paths)])}
-    parts = [part for path, outline in outlines.items() for part in _blocks(path, outline, year)]
+    outlines, parts = read_outlines(paths if isinstance(paths, list) else [Path(paths)], region), []
+    for path, of_file in groupby(outlines, lambda outline: outline.path):
+        with containers.open_datasets(path) as datasets:
+            parts += [part for outline in of_file for part in _blocks(datasets[outline.number], outline, year)]
     if not parts:
         return Fields.empty()
     catalogue = merge_catalogues({block.origin: own for own, block in parts})
-    return join([block for _, block in parts], catalogue, any(each.simulated for each in outlines.values()))
+    return join([block for _, block in parts], catalogue, any(each.simulated for each in outlines))

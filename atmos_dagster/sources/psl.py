@@ -50,12 +50,12 @@ def stamps_of(year: int) -> pd.DatetimeIndex:
     return pd.date_range(f"{year}-01-01", min(pd.Timestamp(f"{year}-12-31 18:00"), LAST_STAMP), freq=STEP)
 
 
-def _grid(file: str) -> tuple[np.ndarray, np.ndarray]:
+def grid_of(file: str) -> tuple[np.ndarray, np.ndarray]:
     return (GAUSSIAN_LATITUDES, GAUSSIAN_LONGITUDES) if file == RAIN_FILE else (LATITUDES, LONGITUDES)
 
 
 def box_around(region: Region, file: str) -> Box:
-    (latitudes, longitudes), (columns, rows) = _grid(file), (1, 1) if file == RAIN_FILE else region.box
+    (latitudes, longitudes), (columns, rows) = grid_of(file), (1, 1) if file == RAIN_FILE else region.box
     return (
         latitudes[box_positions(latitudes - region.latitude, rows)],
         longitudes[box_positions(east_of(longitudes, region.longitude), columns)],
@@ -80,12 +80,14 @@ def _validate(fields: Fields, file: str, year: int, box: Box) -> Fields:
 
 
 def _spanning(regions: Sequence[Region], file: str) -> Box:
-    """The smallest box that holds those of all the regions."""
+    """The smallest box that holds those of all the regions, and that the service can cut."""
     boxes, origin = [box_around(each, file) for each in regions], regions[0].longitude
-    latitudes, longitudes = _grid(file)
+    latitudes, longitudes = grid_of(file)
     north, east = np.concatenate([box[0] for box in boxes]), east_of(np.concatenate([box[1] for box in boxes]), origin)
     longitudes = longitudes[np.argsort(east_of(longitudes, origin))]
     within = (east_of(longitudes, origin) >= east.min()) & (east_of(longitudes, origin) <= east.max())
+    if file == RAIN_FILE and north.min() == north.max():  # a box of one Gaussian row is answered with a 500
+        north = latitudes[np.argsort(np.abs(latitudes - north[0]))[:2]]
     return latitudes[(latitudes >= north.min()) & (latitudes <= north.max())][::-1], longitudes[within]
 
 
@@ -104,11 +106,12 @@ def _sharing(region: Region, others: Sequence[Region]) -> list[Region]:
 
 def _download(url: str, file: str, year: int, box: Box, services: Services, cache: Path) -> Fields:
     (latitudes, longitudes), stamps = box, stamps_of(year)
-    west, east = longitudes[0] - 0.1, longitudes[-1] + 0.1  # the margin keeps edge points from rounding away
+    # Across longitude 0 the reply's labels count from `west`, so the edges must be exactly the grid's.
+    west, east = longitudes[0], longitudes[-1]
     query = {
         "var": variable_of(file),
-        "north": f"{min(90, latitudes[-1] + 0.1):.3f}",
-        "south": f"{max(-90, latitudes[0] - 0.1):.3f}",
+        "north": f"{latitudes[-1]:.3f}",
+        "south": f"{latitudes[0]:.3f}",
         "west": f"{west - 360 if west > east else west:.3f}",
         "east": f"{east:.3f}",
         "horizStride": "1",
