@@ -98,6 +98,19 @@ def test_a_header_that_the_values_contradict_is_refused(read, name, step):
     assert_same_rain(read(amounts, amounts="per-period"), showers())
 
 
+def test_values_in_every_other_row_only_may_cover_both(read):
+    halves = every(showers(), "12h").reindex(every(showers(), "6h").index)
+    with pytest.raises(InputError, match=r"a value only every 12 h.*`period_hours`"):
+        read(halves)
+    assert_same_rain(read(halves, period_hours=12), showers(), 12)
+
+
+def test_a_unit_does_not_make_a_rate_an_amount(read):
+    with pytest.raises(InputError, match="seem to be rates"):
+        read((12 * showers()).rename("Rain (mm/h)"), unit="mm")
+    assert_same_rain(read(every(showers(), "1h").rename("Rain (mm/h)"), unit="mm"), showers())
+
+
 @settings(few, max_examples=20)
 @given(
     seeds, st.sampled_from(["5min", "1h", "3h"]), st.sampled_from(["never", "monthly", "midnight", "09:00", "local"])
@@ -220,6 +233,9 @@ def test_calendar_days_are_taken_as_utc_only_near_greenwich(read):
         ("date,Hour (UTC),rain_mm", lambda end: f"{end - HOUR:%d.%m.%Y},{(end - HOUR).hour + 1}"),
         ("Data,Hora UTC,rain_mm", lambda end: f"{end:%Y/%m/%d,%H%M} UTC"),
         ("YYYY,MM,DD,HH UTC,rain_mm", lambda end: f"{end:%Y,%m,%d,%H}"),
+        ("startDateTime,endDateTime,rain_mm", lambda end: f"{end - HOUR:%FT%TZ},{end:%FT%TZ}"),
+        ("LST_TIME,UTC_DATE,UTC_TIME,rain_mm", lambda end: f"{end - 5 * HOUR:%H%M},{end:%Y%m%d,%H%M}"),
+        ("Date(UTC),rain_mm", lambda end: f"{end:%Y%m%d:%H%M}"),
         ("start_utc,rain_mm", lambda end: f"{end - HOUR}"),
         ("from,to (UTC),rain_mm", lambda end: f"{end - HOUR},{end}"),
         ("start date,start time,end date,end time UTC,rain_mm", lambda end: f"{end - HOUR:%F,%R},{end:%F,%R}"),

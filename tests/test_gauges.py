@@ -74,6 +74,7 @@ def test_every_spelling_gives_the_same_records(
     ("header", "row"),
     [
         ("year,month,day,rain_mm", "{0.year},{0.month},{0.day},{1}"),
+        ("year,month,day,hour,rain_mm", "{0.year}.0,{0.month}.0,{0.day}.0,24.0,{1}"),
         ("station,date,rain_mm,rain_flag,tmax", "USC00273850,{0:%Y-%m-%d},{1},ok,21.5"),
         ("date,precip\n,mm", "{0:%Y-%m-%d},{1}"),
         ("date   precip_mm", "{0:%Y-%m-%d}   {1}"),

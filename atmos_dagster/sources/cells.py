@@ -41,7 +41,7 @@ class Table:
     header: list[list[str]]  # names, and perhaps rows of units
     separator: str
     first_line: int
-    body: bytes  # after a made-up line that is a cell wider than the header
+    body: memoryview
 
     @property
     def names(self) -> list[str]:
@@ -65,9 +65,11 @@ class Table:
         """Some columns or all, as text and indexed by line number."""
         names = self.names
         kept = [at for at, name in enumerate(names) if wanted is None or name in wanted]
+        # The parser pads short rows to the first, so that one is made up, with a spare cell that catches any excess.
+        content = b"".join([self.separator.join("x" * (len(names) + 1)).encode(), b"\n", self.body])
         try:
             with pd.read_csv(
-                io.BytesIO(self.body), sep=self.separator, header=0, names=range(len(names) + 1),
+                io.BytesIO(content), sep=self.separator, header=0, names=range(len(names) + 1),
                 usecols=sorted({0, *kept, len(names)}), dtype=str, na_filter=False, skip_blank_lines=False,
                 skipinitialspace=True, index_col=False, nrows=most_rows, chunksize=ROWS_AT_ONCE,
             ) as chunks:  # fmt: skip
@@ -142,8 +144,7 @@ def find_table(content: bytes, path: Path, dated: bool = True, may_be_list: bool
         raise InputError(f"{path}: no row of column names followed by data was found. The table needs a header{dates}.")
     first, *units = header.values()
     widest = max(map(len, header.values()))
-    rows = memoryview(content)[sum(map(len, lines[: max(header) + 1])) :]
-    body = b"".join([separator.join("x" * (widest + 1)).encode(), b"\n", rows])
+    body = memoryview(content)[sum(map(len, lines[: max(header) + 1])) :]
     preamble = [line.strip() for line in head[: min(header)]]
     names = [first + [""] * (widest - len(first)), *(row for row in units if not _is_types(row))]
     return Table(path, preamble, names, separator, max(header) + 2, body)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from atmos_dagster.config import GaugeSettings
 from atmos_dagster.errors import InputError
@@ -52,7 +53,12 @@ def _read_file(path: Path, content: bytes, settings: GaugeSettings, longitude: f
     read = ghcn.read_readings if ghcn.is_ghcn(content) else table.read_readings
     readings = read(content, settings, path, account)
     ends, zone = zones.ends_in_utc(readings, settings, longitude, path, account)
-    columns = {"end": ends, "amount_mm": readings.amount_mm, "line": ends.index, "period": readings.period}
+    columns = {
+        "end": ends,
+        "amount_mm": readings.amount_mm,
+        "line": ends.index.astype("int32"),
+        "period": readings.period,
+    }
     rows = pd.DataFrame({name: each.to_numpy() for name, each in columns.items() if each is not None}, copy=False)
     simulated = content.startswith(SIMULATED_TITLE.encode())
     return _File(path, rows.dropna(subset="end"), readings.claims, readings.stations, zone, simulated)
@@ -89,6 +95,7 @@ def read_gauge(paths: Path | Sequence[Path], settings: GaugeSettings, longitude:
     paths, account = [paths] if isinstance(paths, Path) else paths, Account()
     files, where = _read_files(paths, settings, longitude, account), name_of(paths)
     selection.require_one_station([each.stations for each in files], where)
+    pa.default_memory_pool().release_unused()  # Arrow would hold on to the memory of the cells
     first, simulated = files[0], any(each.simulated for each in files)
     claims = replace(first.claims, is_daily=all(each.claims.is_daily for each in files))
     found = records.to_records(_joined(files), claims, settings, [each.path for each in files], where, account)

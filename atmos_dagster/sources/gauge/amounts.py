@@ -21,9 +21,12 @@ UNIT_SPELLINGS = {
     "in": r"inch|\bin\W*$|\(in\)",
     "m": r"\bm\W*$|\bmet(re|er)s\b",
 }
-RATE_OR_ODD_UNIT = r"/ ?(h|s|min)|\b(h|s) ?\^?-1|per (hour|second)|\brate\b|intensit|hundredth|0[.,]01|1/100"
+RATE_NAME = r"/ ?(h|s|min)|\b(h|s) ?\^?-1|per (hour|second)|\brate\b|intensit"
+RATE_OR_ODD_UNIT = RATE_NAME + "|hundredth|0[.,]01|1/100"
 RUNNING_NAME = r"cumulative|\bcum\b|running|since|to date|\bytd\b"
-AMOUNT_NAME = r"precip|prcp|rain|\brr\d*\b|\bppt\b|pluie|lluvia|chuva|pioggia|niederschlag|neerslag|nedb|amount"
+AMOUNT_NAME = (
+    r"precip|prcp|rain|\brr\d*\b|\bppt\b|^p01[im]$|pluie|lluvia|chuva|pioggia|niederschlag|neerslag|ned(er)?b|amount"
+)
 TIP_NAME = r"\btips?\b|event|count|pulse"
 SIDE_NOTE_NAME = r"flag|qual|attrib|code|period|status|type|duration|\bqc?\b|\bcd$|snow|cloud|\bprob|chance"
 PERIOD_IN_NAME = r"(?:\brr ?|\bp0)(1|3|6|12|24)[im]?\b|(?<![\d.:])0?(1|2|3|6|12|24)[ -]?(?:h|hrs?|hours?|hourly)\b"
@@ -44,7 +47,7 @@ def find_column(table: Table, sample: pd.DataFrame, settings: GaugeSettings) -> 
     """Among the columns of `sample`. A log of tips may have none."""
     others = [name for name in sample if not matching([name], SIDE_NOTE_NAME)]
     named = matching(others, AMOUNT_NAME) or (matching(others, TIP_NAME) if settings.tip_mm else [])
-    numeric = [name for name in others if mostly(sample[name], r"^-?[\d.,]+$")]
+    numeric = [name for name in others if mostly(sample[name], r"^-?\d*[.,]?\d+([eE][-+]?\d+)?$")]
     if settings.tip_mm and not (named or settings.amount_column):
         numeric = [name for name in numeric if not matching([name], r"^(#|no?\.?|index|record|row)?( ?#\d+)?$")]
         if not numeric:

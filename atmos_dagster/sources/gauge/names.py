@@ -24,6 +24,11 @@ def mostly(cells: pd.Series, pattern: str) -> bool:
     return sum(bool(re.search(pattern, cell)) for cell in filled) > len(filled) / 2
 
 
+def without_point_zero(cells: pd.Series) -> pd.Series:
+    """pandas saves whole numbers as 2019.0 if their column has a gap."""
+    return cells.str.replace(r"^(\d+)\.0+$", r"\1", regex=True) if mostly(cells, r"^\d+\.0+$") else cells
+
+
 def called(names: Sequence[str], given: str) -> list[str]:
     """The columns of that name or, failing any, those in which a unit follows it."""
     exact = [name for name in names if words(name) == words(given)]

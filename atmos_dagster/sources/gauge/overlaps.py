@@ -16,6 +16,7 @@ from atmos_dagster.sources.gauge.running import FEWEST_TO_BE_SURE, Moves
 USUAL_PERIODS = [hours * HOUR for hours in (1, 2, 3, 6, 12, 24)]
 LATEST_REPORT = 7 * MINUTE
 EARLIEST_AIRPORT_MINUTE = 50
+MOST_ROWS_JUDGED = 2_000_000  # nearly four years of minutes
 ROUNDING_MM = 0.15
 
 
@@ -120,6 +121,7 @@ def covered_period(
         return settings.period_hours * HOUR
     if settings.amounts or step > 0.75 * DAY:
         return None
+    rows = rows.tail(MOST_ROWS_JUDGED)
     if claimed in (None, HOUR) and _builds_up_hourly(rows, step, claimed == HOUR, settings, where):
         return HOUR
     spells = _spells(rows, step)
@@ -130,6 +132,10 @@ def covered_period(
                 f"the values are said to cover {span_text(claimed)}, but come every {span_text(step)}", where
             )
         return claimed
+    known_gaps = rows["end"][rows["amount_mm"].notna()].diff().dropna()
+    if not claimed and len(known_gaps) >= FEWEST_TO_BE_SURE and (known_gaps < 1.5 * step).mean() < 0.02:
+        every = span_text(known_gaps.mode().iloc[0])
+        raise _unclear(f"the rows come every {span_text(step)}, but hold a value only every {every}", where)
     for period in reversed(USUAL_PERIODS):
         if period > step and not period % step and _are_sliding_sums(spells, period // step):
             raise _unclear(f"the values look like totals of {span_text(period)} given every {span_text(step)}", where)

@@ -16,6 +16,7 @@ class Claims:
 
     period: pd.Timedelta | None = None  # as in rr6 or HourlyPrecipitation
     is_running: bool = False  # as in "cumulative rain"
+    is_rate: bool = False  # as in mm/h
     marks_start: bool = False  # the times are those at which periods begin
     is_daily: bool = False  # the stamps are dates, and do not say when a value ends
 

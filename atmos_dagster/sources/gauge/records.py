@@ -112,6 +112,11 @@ def to_records(
     rows = _one_for_each_time(rows, claims, files, account)
     _require_two_amounts(rows, where)
     step = DAY if claims.is_daily else steps.usual_step(rows["end"])
+    if claims.is_rate and step < HOUR and not settings.amounts:
+        raise InputError(
+            f"{where}: its values seem to be rates, which add up to too much at a step of {span_text(step)}. Give each "
+            'period\'s own total; if they are that already, set `amounts` to "per-period".'
+        )
     if running.is_running(rows, step, claims, settings, where):
         _require_regular(rows, step, where)
         return running.differences(rows, step, account)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from atmos_dagster.config import GaugeSettings
 from atmos_dagster.errors import InputError, OpenSettingError
+from atmos_dagster.sources.cells import UNKNOWN_WORDS
 from atmos_dagster.sources.gauge.names import called, matching
 from atmos_dagster.sources.gauge.readings import Account
 
@@ -36,8 +37,8 @@ def conditions(names: Sequence[str], settings: GaugeSettings, path: Path) -> dic
 
 
 def _comparable(values: pd.Series) -> pd.Series:
-    """A spreadsheet drops a number's leading zeros."""
-    return values.str.lower().str.replace(r"^0+(\d)", r"\1", regex=True)
+    """A spreadsheet drops a number's leading zeros, and pandas may add a decimal one."""
+    return values.str.lower().str.replace(r"^0*(\d+)(\.0)?$", r"\1", regex=True)
 
 
 def _listed(values: Sequence[str]) -> str:
@@ -67,7 +68,7 @@ def stations_in(cells: pd.DataFrame, name: str | None, allowed: dict[str, list[s
     if name is None or name in allowed:
         return {}
     values = pd.Series(cells[name].unique(), dtype=str)
-    return {name: list(values[(values != "") & ~_comparable(values).duplicated()])}
+    return {name: list(values[~values.str.lower().isin(UNKNOWN_WORDS) & ~_comparable(values).duplicated()])}
 
 
 def require_one_station(files: Sequence[dict[str, list[str]]], where: str) -> None:

@@ -1,19 +1,21 @@
 """Dates and times of day in any spelling, as clock times and offsets from UTC."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
+from pandas.api.types import union_categoricals
 
 from atmos_dagster.config import GaugeSettings
 from atmos_dagster.errors import InputError, OpenSettingError
-from atmos_dagster.sources.cells import EPOCH
+from atmos_dagster.sources.cells import EPOCH, ROWS_AT_ONCE
 from atmos_dagster.sources.gauge import zones
 from atmos_dagster.sources.gauge.names import mostly
-from atmos_dagster.sources.gauge.readings import MIDNIGHT
+from atmos_dagster.sources.gauge.readings import HOUR, MIDNIGHT
 
 NUMERIC_DATE = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d\d)(?!\d)"
-PACKED = r"^((?:1[789]|2[01])\d\d(?:0[1-9]|1[0-2])[0-3]\d)[T ]?([0-2]\d):?([0-5]\d)?([0-5]\d)?(Z?)$"  # 202401310700
+PACKED = r"^((?:1[789]|2[01])\d\d(?:0[1-9]|1[0-2])[0-3]\d)[T :]?([0-2]\d):?([0-5]\d)?([0-5]\d)?(Z?)$"  # 202401310700
 ZONE_LABEL = re.compile(r" ?\b(?![AP]M\b)([A-Z]{3,4})$")
 FEWEST_MILLISECONDS = 1e11
 
@@ -61,30 +63,45 @@ def _clocks(texts: pd.Index) -> tuple[pd.TimedeltaIndex, pd.TimedeltaIndex]:
     return since_midnight, offsets.where(offsets.notna(), labelled)
 
 
-def _written_out(text: pd.Series, settings: GaugeSettings, path: Path) -> tuple[pd.Series, pd.Series | None]:
-    """Dates and times of day repeat, so each is parsed once however long the record."""
+def _in_slices(text: pd.Series) -> Iterator[pd.Series]:
+    """Each change to millions of texts makes a copy of them all."""
+    return (text.iloc[first : first + ROWS_AT_ONCE] for first in range(0, len(text), ROWS_AT_ONCE))
+
+
+def _day_and_clock(text: pd.Series) -> tuple[pd.Categorical, pd.Categorical]:
     if mostly(text, PACKED):
         text = text.str.replace(PACKED, r"\1 \2:\3:\4\5", regex=True)
         text = text.str.replace(r":(Z?)$", r":00\1", regex=True).str.replace("::", ":00:", regex=False)
-    which, days = text.str.replace(r"[ T,]*\d\d?:\d\d.*$", "", regex=True).factorize()
-    stamp = pd.Series(_dates(pd.Series(days), settings, path).to_numpy("datetime64[us]")[which], text.index, copy=False)
-    which, clocks = text.str.replace(r"^.*?(\d\d?:\d\d.*)?$", r"\1", regex=True).factorize()
-    since_midnight, offsets = _clocks(clocks)
-    stamp += since_midnight.to_numpy()[which]
-    return stamp, pd.Series(offsets.to_numpy()[which], text.index, copy=False) if offsets.notna().any() else None
+    day = text.str.replace(r"[ T,]*\d\d?:\d\d.*$", "", regex=True)
+    clock = text.str.replace(r"^.*?(\d\d?:\d\d.*)?$", r"\1", regex=True)
+    return pd.Categorical.from_codes(*day.factorize()), pd.Categorical.from_codes(*clock.factorize())
 
 
-def is_epoch(text: pd.Series) -> bool:
+def _written_out(text: pd.Series, settings: GaugeSettings, path: Path) -> tuple[pd.Series, pd.Series | None]:
+    """Dates and times of day repeat, so each is parsed once however long the record."""
+    days, clocks = map(union_categoricals, zip(*map(_day_and_clock, _in_slices(text)), strict=True))
+    stamps = _dates(pd.Series(days.categories), settings, path).to_numpy("datetime64[us]")[days.codes]
+    since_midnight, offsets = _clocks(clocks.categories)
+    stamps += since_midnight.to_numpy()[clocks.codes]
+    utc_offset = pd.Series(offsets.to_numpy()[clocks.codes], text.index, copy=False) if offsets.notna().any() else None
+    return pd.Series(stamps, text.index, copy=False), utc_offset
+
+
+def _from_epoch(text: pd.Series) -> pd.Series:
+    counts = text.where(text.str.fullmatch(EPOCH)).astype("double[pyarrow]").astype(float)
+    milliseconds = counts.mask(counts < FEWEST_MILLISECONDS, counts * 1000).round()
+    return pd.to_datetime(milliseconds, unit="ms").dt.as_unit("us")
+
+
+def _is_epoch(text: pd.Series) -> bool:
     """Ten digits that all spell a date and an hour are that, and no count of seconds."""
-    return mostly(text, f"^{EPOCH}$") and text.str.match(PACKED).mean() < 0.9
+    return mostly(text, f"^{EPOCH}$") and text.iloc[:: len(text) // 5000 + 1].str.match(PACKED).mean() < 0.9
 
 
 def parse_stamps(text: pd.Series, settings: GaugeSettings, path: Path) -> tuple[pd.Series, pd.Series | None]:
     """Clock times as written, and their offsets from UTC if any states one."""
-    if is_epoch(text):
-        counts = text.where(text.str.fullmatch(EPOCH)).astype(float)
-        stamp = pd.to_datetime(counts.mask(counts < FEWEST_MILLISECONDS, counts * 1000).round(), unit="ms")
-        stamp, utc_offset = stamp.dt.as_unit("us"), pd.Series(pd.Timedelta(0), text.index, "timedelta64[us]")
+    if _is_epoch(text):
+        stamp, utc_offset = pd.concat(map(_from_epoch, _in_slices(text))), pd.Series(0 * HOUR, text.index, "m8[us]")
     else:
         stamp, utc_offset = _written_out(text, settings, path)
     for line, cell in text[stamp.isna()].head(1).items():

@@ -121,6 +121,7 @@ def read_readings(content: bytes, settings: GaugeSettings, path: Path, account: 
     claims = replace(
         readings.claims,
         period=amounts.claimed_period(columns.amount),
+        is_rate=bool(matching([columns.amount], amounts.RATE_NAME)),
         is_running=bool(matching([columns.amount], amounts.RUNNING_NAME)),
     )
     return replace(readings, amount_mm=amount_mm, claims=claims)

@@ -7,17 +7,17 @@ import pandas as pd
 from atmos_dagster.config import GaugeSettings
 from atmos_dagster.errors import InputError
 from atmos_dagster.sources.cells import DATED, Table
-from atmos_dagster.sources.gauge.names import choose, matching, mostly
+from atmos_dagster.sources.gauge.names import choose, matching, mostly, without_point_zero, words
 from atmos_dagster.sources.gauge.readings import DAY, HOUR, MINUTE
 
 CLOCK = r"^\d{1,2}:\d\d"
 WITH_UNIT = r"( ?\(.*\)| (utc|gmt|ut|lst|local)\b.*)?$"
 YEAR, MONTH = "^(year|yr|yyyy|jahr|ann[eé]e|a[nñ]o)$", "^(month|mo|mon|monat|mois|mes|mês)$"
 DAY_NAME = "^(day|dy|dd|tag|jour|d[ií]a)$"
-HOUR_NAME = f"^(hours?|hr|hh|h|time|hhmm|hrmn|uur|hora|heure|stunde|hour ending){WITH_UNIT}"
+HOUR_NAME = f"^((utc|lst|local) )?(hours?|hr|hh|h|time|hhmm|hrmn|uur|hora|heure|stunde|hour ending){WITH_UNIT}"
 MINUTE_NAME = f"^(minutes?|mi|mn){WITH_UNIT}"
 START_NAME = r"\b(start|begin|from|von\b|från|fra\b|d[eé]but|desde|inicio|van\b)"
-END_NAME = r"\b(end(s|ed|ing|date|time)?|stop|to|until|bis|till?|fin|hasta|tot)\b"
+END_NAME = r"\b(end(s|e|ed|ing|date|time|datetime)?|stop|to|until|bis|till?|fin|hasta|tot)\b"
 OTHER_MOMENT_NAME = r"max|min\b|gust|peak|sun|high|low|duration"
 ZONE_NAME = r"^(tz( cd)?|time ?zone|zone|utc offset)$"
 PERIOD_NAME = r"period|\b(day|hour) c(ou)?nt|days( of)? accum|accum\w* days|^(n|no\.?|num|number)? ?(of )?days$|^dapr$"
@@ -40,6 +40,7 @@ class Moment:
         return [name for name in astuple(self) if name is not None]
 
     def text(self, cells: pd.DataFrame) -> pd.Series:
+        cells = cells[self.columns].apply(without_point_zero)
         text = cells[self.date]
         if self.month is not None and self.day is not None:
             text = text + "-" + cells[self.month].str.zfill(2) + "-" + cells[self.day].str.zfill(2)
@@ -61,18 +62,19 @@ def _first(names: list[str]) -> str | None:
 
 
 def _with_clock(moment: Moment, sample: pd.DataFrame, side: str) -> Moment:
-    """Add the column with the time of day. Of several, `side` matches the name of the right one."""
+    """Add the column with the time of day. Of several, the right one is named like the date or matches `side`."""
     dates = moment.text(sample)
     if mostly(dates, r"\d:\d\d|\d{9}"):
         return moment
     others = [name for name in sample.columns.drop(moment.columns) if not matching([name], OTHER_MOMENT_NAME)]
+    others.sort(key=lambda name: words(name).split()[:1] != words(moment.date).split()[:1])
     clocks = [name for name in others if mostly(sample[name], CLOCK)]
     if dates.is_unique:  # beside a daily value, a time that keeps changing is that of something else
         clocks = [name for name in clocks if sample[name].value_counts(True).max() >= FEWEST_READ_AT_ONE_TIME]
     if clocks:
         return replace(moment, clock=(matching(clocks, side) or clocks)[0])
-    hour = _first([name for name in matching(others, HOUR_NAME) if mostly(sample[name], r"^\d{1,4}( ?(UTC|Z|h))?$")])
-    minute = _first([name for name in matching(others, MINUTE_NAME) if mostly(sample[name], r"^\d{1,4}$")])
+    hour = _first([name for name in matching(others, HOUR_NAME) if mostly(sample[name], r"^\d{1,4}(\.0| ?UTC|Z|h)?$")])
+    minute = _first([name for name in matching(others, MINUTE_NAME) if mostly(sample[name], r"^\d{1,4}(\.0)?$")])
     return replace(moment, hour=hour, minute=minute)
 
 
@@ -89,7 +91,7 @@ def _dated(sample: pd.DataFrame) -> list[str]:
         name
         for name in sample
         if mostly(sample[name], DATED.pattern)
-        and mostly(sample[name], r"^(?!\d{1,7}$|[A-Z0-9]{11}$)")
+        and mostly(sample[name], r"^(?!\d{1,7}([.,]\d+)?$|[A-Z0-9]{11}$)")
         and not (matching([name], r"station|site|\bid\b|num|serial") and mostly(sample[name], r"^\d+$"))
     ]
 
