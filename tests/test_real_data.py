@@ -83,12 +83,11 @@ def test_a_unit_that_changed_three_months_ago_shows_and_a_sound_gauge_passes(rea
         assert abs(unit_change.find(changed).since - since) < pd.Timedelta(days=60)
 
 
-def test_real_six_hour_totals_given_every_three_hours_are_never_added(real_data, tmp_path):
-    network = xr.load_dataset(real_data / "france/synop_2017-2023.nc")[["precip_past_3h"]]
-    three_hours = network["precip_past_3h"].isel({each: 0 for each in network.dims if each != "time"}).to_series()
-    three_hours = three_hours.set_axis(pd.date_range("2017-01-01", periods=len(three_hours), freq="3h", tz="UTC"))
-    (three_hours + three_hours.shift()).round(1).rename("rain_mm").to_csv(tmp_path / "gauge.csv", index_label="time")
-    with pytest.raises(InputError, match="totals of 6 h given every 3 h"):
+def test_real_amounts_pass_and_their_sliding_sums_are_refused(real_data, tmp_path):
+    six_hours = pd.read_csv(real_data / "france/orly.csv", index_col="time")
+    (six_hours + six_hours.shift()).round(1).to_csv(tmp_path / "gauge.csv")
+    assert len(read_gauge(real_data / "france/orly.csv", GaugeSettings()).records) == len(six_hours)
+    with pytest.raises(InputError, match="totals of 12 h given every 6 h"):
         read_gauge(tmp_path / "gauge.csv", GaugeSettings())
 
 

@@ -22,6 +22,7 @@ BUCKET_HOURS = 6
 PARALLEL_REQUESTS = 6
 LARGEST_RECORD_BYTES = 20_000_000
 CACHE_BYTES, CACHE_SECONDS = 2_000_000_000, 2 * 86_400
+PRUNE_EVERY_SECONDS = 10  # it lists the whole cache, which would take a backfill longer than its reading
 INDEX_LINE = re.compile(r"\d+(?:\.(\d+))?:(\d+):d=(\d{10}):([^:]+:[^:]+:[^:]+):.*")
 
 
@@ -52,6 +53,7 @@ class Gfs:
         # The bucket does not throttle, and a forecast that fails is tried again later, so give up within seconds.
         brisk = {"pause_seconds": services.pause_seconds / 5, "attempts": min(services.attempts, 4)}
         self.services, self.folder = services.model_copy(update=brisk), cache / "gfs"
+        self._prune_after = 0.0
 
     def _index(self, cycle: datetime, step_hours: int, folder: Path) -> tuple[str, dict[str, tuple[int, int, int]]]:
         if is_intact(folder / "index.json"):
@@ -99,8 +101,9 @@ class Gfs:
         source = fingerprint(self.services.gfs_url, self.services.gfs_keys)[:8]
         folder = self.folder / f"{cycle:%Y%m%d%H}.f{step_hours:03}.{source}"
         with locked(self.folder.with_suffix(".lock")):
-            if not folder.exists():
+            if not folder.exists() and time.monotonic() >= self._prune_after:
                 self._prune()
+                self._prune_after = time.monotonic() + PRUNE_EVERY_SECONDS
             try:
                 return self._read(cycle, step_hours, records, folder)
             except InputError:
