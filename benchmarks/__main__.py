@@ -10,8 +10,8 @@ SPEED = (
     "networks:structure_search", "networks:cloud_epoch", "networks:time_to_error", "closed_form:rbf_table",
     "forests:forest", "forests:elimination", "files:feature_table", "files:orbit",
 )  # fmt: skip
-WHOLE_RUNS = ("commands:rain_project", "commands:latency", "commands:cloud_project")
-ON_REQUEST = ("commands:ten_times", "commands:twenty_sites")
+WHOLE_RUNS = ("commands:rain_project", "commands:latency", "commands:cloud_project", "gauges:gauge_file")
+ON_REQUEST = ("commands:ten_times", "commands:twenty_sites", "gauges:unit_changes")
 
 
 def in_own_process(target: str, *arguments: object) -> bool:

@@ -17,8 +17,8 @@ ATMOS = (sys.executable, "-m", "atmos_dagster")
 DAY = "2025-12-20"
 
 
-def _seconds(command: tuple[str | Path, ...], folder: Path, quiet: bool = True) -> tuple[float, float]:
-    """With the peak memory in GB."""
+def run_measured(command: tuple[str | Path, ...], folder: Path, quiet: bool = True) -> tuple[float, float]:
+    """The seconds taken, and the peak memory in GB."""
     started, output = time.perf_counter(), subprocess.DEVNULL if quiet else None
     _, status, usage = os.wait4(subprocess.Popen(command, cwd=folder, stdout=output).pid, 0)
     if status:
@@ -27,7 +27,7 @@ def _seconds(command: tuple[str | Path, ...], folder: Path, quiet: bool = True) 
 
 
 def _measure(what: str, folder: Path, *arguments: str | Path) -> None:
-    seconds, peak_gb = _seconds((*ATMOS, *arguments), folder, quiet=arguments[0] != "run")
+    seconds, peak_gb = run_measured((*ATMOS, *arguments), folder, quiet=arguments[0] != "run")
     print(f"| {what} (simulated) | atmos {arguments[0]} | {seconds:.1f} s | {peak_gb:.1f} GB |", flush=True)
 
 
@@ -58,14 +58,14 @@ def latency(share: float) -> None:
     """The best of five. The forecast is deleted each time, so that it is issued anew from the cached GFS records."""
     if not (folder := _rain_folder(share)).exists():
         rain_project(share)
-    _seconds((*ATMOS, "run"), folder)
+    run_measured((*ATMOS, "run"), folder)
 
     def best(*command: str) -> float:
         times = []
         for _ in range(5):
             for issued in folder.glob("forecasts/hanover/*.json"):
                 issued.unlink()
-            times.append(_seconds(command, folder)[0])
+            times.append(run_measured(command, folder)[0])
         return min(times)
 
     usual = best(sys.executable, "-c", "import dagster")
@@ -105,7 +105,7 @@ def twenty_sites() -> None:
         folder = inputs.new_project("twenty", tables, url)
         _measure("Twenty sites", folder, "run")
     os.environ["ATMOS_PROJECT"] = str(folder)
-    loading = _seconds(
+    loading = run_measured(
         (sys.executable, "-c", "from atmos_dagster.definitions import defs; defs().get_repository_def()"), folder
     )
     downloads = len(list(folder.glob(".atmos/cache/psl/*.parquet")))

@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import os
 import shutil
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -16,6 +17,7 @@ from atmos_dagster.simulate import cloud_files, psl_files, sky
 from atmos_dagster.simulate.atmosphere import Atmosphere
 from atmos_dagster.sources import atrain, psl
 
+DATA = Path(os.environ.get("ATMOS_REAL_DATA", Path(__file__).parents[2] / "shared" / "data")).resolve()
 FOLDER = Path("build/bench").resolve()
 CLOSED = "http://127.0.0.1:9"
 HANOVER = Region(latitude=43.7, longitude=-72.29)

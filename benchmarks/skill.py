@@ -3,10 +3,8 @@
 With `validation`, both sides see only the training data, and are scored on its last part.
 """
 
-import os
 import subprocess
 import sys
-from pathlib import Path
 from typing import Any
 
 import lightgbm
@@ -18,9 +16,8 @@ from atmos_dagster.learn.bootstrap import interval, resampled_totals
 from atmos_dagster.precip.amounts import QUANTILES, is_wet, quantile_column
 from atmos_dagster.precip.scores import BLOCK_DAYS, pinball_loss
 from atmos_dagster.warehouse import connect
-from benchmarks.inputs import new_project
+from benchmarks.inputs import DATA, new_project
 
-DATA = Path(os.environ.get("ATMOS_REAL_DATA", Path(__file__).parents[2] / "shared" / "data")).resolve()
 IBERIA = {
     "predictors": DATA / "iberia/r1_iberia_1961-2010.nc", "day_ends": "24:00", "lead_hours": [30, 54],
     "threshold_mm": 1.0, "test_from": "2001-01-01", "forecast_from": "none",

@@ -25,6 +25,11 @@ hypothesis.settings.register_profile("seeded", derandomize=True, max_examples=40
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest tests first, so that no core idles through one of them at the end."""
+    items.sort(key=lambda item: item.path.stem not in ("test_commands", "test_faults", "test_unattended"))
+
+
 @pytest.fixture(autouse=True, scope="session")
 def loopback_only():
     """No test may even look up another host."""

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import h5py
 import numpy as np
@@ -18,6 +19,7 @@ from projects import CLOSED, first_block, metrics, predictions, redone, write_cl
 
 from atmos_dagster.cloud.product import Flag
 from atmos_dagster.config import load_project
+from atmos_dagster.learn.boosting import Boosting
 from atmos_dagster.products import pipeline_of
 from atmos_dagster.simulate import cloud_files, sky
 from atmos_dagster.simulate.server import loopback_archive
@@ -43,6 +45,12 @@ def trained(tmp_path_factory):
 @pytest.fixture
 def copied(trained, tmp_path):
     return shutil.copytree(trained, tmp_path / "copy")
+
+
+@pytest.fixture
+def few_trees(monkeypatch):
+    """Boosting is a quarter of a small run, and a test of what is redone needs no good model."""
+    monkeypatch.setattr("atmos_dagster.cloud.training.Boosting", partial(Boosting, rounds=20, learning_rate=0.3))
 
 
 def overall(folder):
@@ -84,6 +92,7 @@ def test_changing_test_truth_changes_no_prediction(atmos, trained, copied):
     pd.testing.assert_frame_equal(before[columns], after[columns], check_exact=True)
 
 
+@pytest.mark.usefixtures("few_trees")
 def test_a_new_file_adds_only_its_own_work(atmos, copied):
     assert redone(atmos(copied, "run")) == {"matchups", "retrievals"}  # the copies have new time stamps
     assert "nothing to do" in atmos(copied, "run").text
@@ -193,6 +202,7 @@ def test_real_strips(atmos, trained, real_data, tmp_path):
     assert ((found["quality_flag"] & Flag.OTHER_INSTRUMENT > 0) == found["ctth_pres"].notnull()).all()
 
 
+@pytest.mark.usefixtures("few_trees")
 def test_collocated_matchups_train_and_only_overlapping_files_are_redone(atmos, tmp_path):
     def add_pass(hour):
         scene = sky.observe(NOON + pd.Timedelta(hours=hour), 250, 9, seed=hour)
@@ -267,6 +277,7 @@ def table_of_clouds(rows=900):
 TABLE = {"matchups": "table.csv", "target": "top", "predictors": ["bt11", "BT11 - BT12", "refl", "one"]}
 
 
+@pytest.mark.usefixtures("few_trees")
 def test_a_table_is_set_up_trained_and_retrieved(atmos, tmp_path, monkeypatch):
     table = table_of_clouds()
     table.loc[1, "BT12"] = np.nan
@@ -306,6 +317,7 @@ def test_a_table_is_set_up_trained_and_retrieved(atmos, tmp_path, monkeypatch):
     np.testing.assert_allclose(tuesday, retrieved["ctth_pres"][100:200], atol=5)
 
 
+@pytest.mark.usefixtures("few_trees")
 def test_a_downloaded_npz_is_checked_and_split_at_random(atmos, tmp_path):
     table, content = table_of_clouds().query("top > 0"), io.BytesIO()
     np.savez(content, x=table[["BT11", "BT12"]].to_numpy(), y=table[["top"]].to_numpy())
@@ -345,6 +357,7 @@ def test_a_bad_table_is_named_with_its_remedy(atmos, tmp_path, changes, edit, me
     assert outcome.code == 1 and message in outcome.text
 
 
+@pytest.mark.usefixtures("few_trees")
 def test_sensors_retrieve_new_swaths_and_a_worse_retrain_changes_no_retrieval(atmos, copied):
     (copied / "atmos.toml").write_text((copied / "atmos.toml").read_text() + "[operations]\nsettle_seconds = 0\n")
     assert atmos(copied, "run").code == 0

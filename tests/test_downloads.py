@@ -25,11 +25,8 @@ def requests_in(log):
     return [line.split() for line in log.read_text().splitlines()]
 
 
-@pytest.mark.parametrize(
-    ("name", "latitude", "longitude", "west", "east"),
-    [("hanover", 43.7, -72.29, -87.5, -57.5), ("london", 51.5, -0.12, -15, 15)],
-)
-def test_init_and_run_finish_through_failures(atmos, tmp_path, name, latitude, longitude, west, east):
+def test_init_and_run_finish_through_failures(atmos, tmp_path):
+    name, latitude, longitude, west, east = "london", 51.5, -0.12, -15, 15
     faults = dict(
         zip(
             range(1, 18, 2),

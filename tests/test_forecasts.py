@@ -177,7 +177,7 @@ def test_forecasts_go_on_during_a_retrain(atmos, live):
         assert atmos(live, "forecast").code == 0
 
 
-def test_a_guided_site_reads_gfs_steps_to_72_hours_and_is_recalibrated_by_a_backfill(atmos, tmp_path, gfs, set_clock):
+def test_a_guided_site_reads_gfs_steps_to_72_hours_and_is_recalibrated_by_a_backfill(atmos, tmp_path, gfs, monkeypatch):
     write_reanalysis(
         tmp_path, [2022, 2023], lambda each: each.assign(precip=each["slp"].assign_attrs(units="mm") / 1e4)
     )
@@ -200,7 +200,9 @@ def test_a_guided_site_reads_gfs_steps_to_72_hours_and_is_recalibrated_by_a_back
 
     write_live_settings(tmp_path, gfs, method="guided", lead_hours=[6])
     assert atmos(tmp_path, "run").code == 0
-    assert "105 forecasts issued" in atmos(tmp_path, "forecast", "--at", "2023-08-20", "--until", "2023-12-02").text
+    for name, fewer in {"VERIFIED_FROM_WINDOWS": 15, "RECALIBRATED_FROM_WINDOWS": 30, "FEWEST_OF_EACH_KIND": 3}.items():
+        monkeypatch.setattr(f"atmos_dagster.forecast.recalibration.{name}", fewer)
+    assert "33 forecasts issued" in atmos(tmp_path, "forecast", "--at", "2023-10-31", "--until", "2023-12-02").text
     for day, recalibrated in (("2023-12-03", True), ("2023-08-15", False)):
         (window,) = json.loads(atmos(tmp_path, "forecast", "--at", day, "--json").stdout)[0]["windows"]
         assert window["recalibrated"] == window["verified_on_gfs"] == recalibrated

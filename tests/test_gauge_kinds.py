@@ -98,6 +98,19 @@ def test_a_header_that_the_values_contradict_is_refused(read, name, step):
     assert_same_rain(read(amounts, amounts="per-period"), showers())
 
 
+def test_sliding_totals_that_were_rounded_apart_are_refused_too(read):
+    sliding = every(showers(days=200), "3h").rolling(2).sum()
+    with pytest.raises(InputError, match="totals of 6 h given every 3 h"):
+        read(np.ceil(sliding * np.random.default_rng(0).uniform(0.8, 1.2, len(sliding))))
+
+
+@pytest.mark.parametrize(("step", "parts"), [("3h", 2), ("1h", 6), ("15min", 24)])
+def test_totals_shared_out_among_shorter_rows_are_amounts(read, step, parts):
+    rain = showers(days=100)
+    shares = (every(rain, "6h") / parts).reindex(every(rain, step).index, method="bfill")
+    assert read(shares)["amount_mm"].sum() == pytest.approx(rain.sum(), rel=1e-3)
+
+
 def test_values_in_every_other_row_only_may_cover_both(read):
     halves = every(showers(), "12h").reindex(every(showers(), "6h").index)
     with pytest.raises(InputError, match=r"a value only every 12 h.*`period_hours`"):
@@ -131,6 +144,12 @@ def test_running_totals_become_amounts(read, seed, step, reset):
     assert_same_rain(found, rain, most_lost=4)
 
 
+@pytest.mark.parametrize("seed", [14, 22, 24])
+def test_a_reset_counts_even_if_rain_at_midnight_hides_it(read, seed):
+    amounts = every(showers(seed, days=4), "1h")
+    np.testing.assert_allclose(read(amounts.groupby((amounts.index - HOUR).date).cumsum())["amount_mm"], amounts)
+
+
 def test_a_running_total_survives_gaps_and_a_dropout(read):
     rain = showers()
     totals = every(rain, "1h").cumsum() + 100
@@ -161,7 +180,7 @@ def test_a_doubtful_running_total_is_refused(read):
 
 
 @few
-@given(seeds, st.sampled_from(["15min", "1h"]))
+@given(seeds, st.sampled_from(["15min", "1h", "3h"]))
 def test_a_step_that_shortens_in_rain_gives_each_window_once(read, seed, step):
     rain = showers(seed)
     is_logged = (rain.index == rain.index.floor(step)) | (rain.rolling(4, 1).sum() > 0)

@@ -17,7 +17,8 @@ HEAD_LINES, LONGEST_NOTES = 300, 40
 ROWS_AT_ONCE = 200_000
 SEPARATORS = (";", "\t", "|", ",", " ")  # commas and spaces also turn up inside cells, so they come last
 UNKNOWN_WORDS = ("", "na", "n/a", "nan", "null", "none", "m", "missing", "-", "--", "---", "?", "#n/a")
-NO_DATA = r"#(?!n/a|div/0|value!|ref!|num!|name\?)|```|(grand )?totals?:?$|sum:?$"
+REMARK = r"#|```|(grand )?totals?:?$|sum:?$"
+SPREADSHEET_ERROR = r"#(n/a|div/0|value!|ref!|num!|name\?)"
 VALUE = re.compile(r"[-+.]?\d|[A-Za-z]{3,9}[.,]? ?\d\d?\b.*\d\d")
 EPOCH = r"\d{9,10}(\d{3})?(\.\d+)?"  # seconds or milliseconds since 1970
 # A date in any spelling has a year in it, or three short numbers.
@@ -52,7 +53,8 @@ class Table:
     def _data_rows(self, cells: pd.DataFrame) -> pd.DataFrame:
         cells = cells.fillna("").apply(lambda column: column.str.strip())
         cells.index += self.first_line
-        cells = cells[cells.ne("").any(axis=1) & ~cells[0].str.match(NO_DATA, case=False)]
+        is_remark = cells[0].str.match(REMARK, case=False) & ~cells[0].str.match(SPREADSHEET_ERROR, case=False)
+        cells = cells[cells.ne("").any(axis=1) & ~is_remark]
         for line in cells.index[cells.pop(len(self.names)) != ""][:1]:
             raise InputError(
                 f"{self.path}, line {line}: it has more cells than the header. With a decimal comma, separate the "

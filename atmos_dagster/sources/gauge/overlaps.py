@@ -11,13 +11,13 @@ from atmos_dagster.config import GaugeSettings, parse_day_ends
 from atmos_dagster.errors import OpenSettingError
 from atmos_dagster.sources.gauge import steps
 from atmos_dagster.sources.gauge.readings import DAY, HOUR, MIDNIGHT, MINUTE, Account, span_text
-from atmos_dagster.sources.gauge.running import FEWEST_TO_BE_SURE, Moves
+from atmos_dagster.sources.gauge.running import FEWEST_TO_BE_SURE, FEWEST_TO_SUSPECT, Moves
 
 USUAL_PERIODS = [hours * HOUR for hours in (1, 2, 3, 6, 12, 24)]
 LATEST_REPORT = 7 * MINUTE
 EARLIEST_AIRPORT_MINUTE = 50
 MOST_ROWS_JUDGED = 2_000_000  # nearly four years of minutes
-ROUNDING_MM = 0.15
+ROUNDING_MM, MANY_SPELLS = 0.15, 50
 
 
 def _day_end_utc(settings: GaugeSettings) -> pd.Timedelta:
@@ -99,14 +99,24 @@ def _spells(rows: pd.DataFrame, step: pd.Timedelta) -> pd.DataFrame:
     is_sound = follows & follows.shift(-1, fill_value=False)
     is_sound &= (is_wet | is_dry).shift(fill_value=False) & (is_wet | is_dry).shift(-1, fill_value=False)
     spell = (~is_wet).cumsum()[is_wet]
-    wet = pd.DataFrame({"amount_mm": amount_mm[is_wet], "spell": spell, "place": spell.groupby(spell).cumcount()})
+    wet = rows[is_wet].assign(spell=spell, place=spell.groupby(spell).cumcount())
     return wet[is_sound[is_wet].groupby(spell).transform("all")]
 
 
-def _are_sliding_sums(spells: pd.DataFrame, rows_per_period: int) -> bool:
+def _too_short_share(spells: pd.DataFrame, rows_per_period: int) -> float:
+    """Rain stays in a sliding sum for its whole period, so no spell of one can be shorter."""
+    return float((spells.groupby("spell").size() < rows_per_period).mean())
+
+
+def _are_sliding_sums(spells: pd.DataFrame, rows_per_period: int, step: pd.Timedelta) -> bool:
     """Then every n-th row of a spell adds up to the same, its whole rain, from whichever row one starts."""
-    if spells.empty or (spells.groupby("spell").size() < rows_per_period).mean() > 0.1:
+    if spells.empty or (too_short := _too_short_share(spells, rows_per_period)) > 0.1:
         return False
+    start_phases = (spells["end"][spells["place"] == 0] - MIDNIGHT) % (rows_per_period * step)
+    if len(start_phases) >= FEWEST_TO_SUSPECT and start_phases.value_counts(normalize=True).max() > 0.95:
+        return False  # longer totals that were shared out among the rows
+    if step >= 3 * HOUR and too_short < 0.03 and spells["spell"].nunique() >= MANY_SPELLS:
+        return True  # however they were rounded, since real showers often fall within one such step
     sums = spells.groupby(["spell", spells["place"] % rows_per_period])["amount_mm"].sum().groupby("spell")
     agree = sums.max() - sums.min() <= ROUNDING_MM + 0.005 * sums.max()
     varies = spells.groupby("spell")["amount_mm"].nunique() > 1
@@ -126,8 +136,7 @@ def covered_period(
         return HOUR
     spells = _spells(rows, step)
     if claimed and abs(claimed - step) > step / 8:
-        # Rain stays in a sliding sum for its whole period, so no spell can be shorter.
-        if claimed < step or (spells.groupby("spell").size() < np.floor(claimed / step)).mean() > 0.2:
+        if claimed < step or _too_short_share(spells, claimed // step) > 0.2:
             raise _unclear(
                 f"the values are said to cover {span_text(claimed)}, but come every {span_text(step)}", where
             )
@@ -137,6 +146,6 @@ def covered_period(
         every = span_text(known_gaps.mode().iloc[0])
         raise _unclear(f"the rows come every {span_text(step)}, but hold a value only every {every}", where)
     for period in reversed(USUAL_PERIODS):
-        if period > step and not period % step and _are_sliding_sums(spells, period // step):
+        if period > step and not period % step and _are_sliding_sums(spells, period // step, step):
             raise _unclear(f"the values look like totals of {span_text(period)} given every {span_text(step)}", where)
     return None

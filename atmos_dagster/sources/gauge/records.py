@@ -69,8 +69,10 @@ def _one_for_each_time(rows: pd.DataFrame, claims: Claims, files: Sequence[Path]
 
 
 def _require_regular(rows: pd.DataFrame, step: pd.Timedelta, where: str) -> None:
-    is_tip_log = step < HOUR and not steps.covers_time(rows["end"], step) and (rows["amount_mm"] == 0).mean() < 0.1
-    if is_tip_log or DAY % step or steps.regular_share(rows["end"], step) < FEWEST_REGULAR_SHARE:
+    ends = rows["end"]
+    is_tip_log = step < HOUR and not steps.covers_time(ends, step) and (rows["amount_mm"] == 0).mean() < 0.1
+    fills_most_time = 2 * (ends.diff() == step).sum() * step > ends.iloc[-1] - ends.iloc[0]
+    if is_tip_log or DAY % step or not (fills_most_time or steps.regular_share(ends, step) >= FEWEST_REGULAR_SHARE):
         raise InputError(
             f"{where}: its times have no regular step that divides a day "
             f"(the commonest is {steps.usual_step(rows['end'])}). Give totals at a fixed step, daily or finer, with "

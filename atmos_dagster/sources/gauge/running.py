@@ -3,7 +3,7 @@
 Amounts fall about as often as they rise, since rain stops. A running total falls only when it is reset.
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -55,30 +55,34 @@ def _is_noisy_level(values: pd.Series) -> bool:
     return min(moves.rises, moves.falls) >= MANY and (values > 0).mean() > 0.9 and halvings < 0.05 * moves.falls
 
 
+def _judge(known: pd.DataFrame, step: pd.Timedelta, is_claimed: bool) -> Literal["running", "amounts", "unclear"]:
+    values, moves = known["amount_mm"], _moves_between_resets(known, step)
+    stays_up = moves.rises > 0 and 4 * moves.holds >= moves.rises  # in dry weather
+    if moves.rises and moves.hardly_fall:
+        evidence = moves.rises + moves.holds
+        if is_claimed or (stays_up and moves.rises > 1 and evidence >= FEWEST_TO_BE_SURE):
+            return "running"
+        only_climbs = values.is_monotonic_increasing or (values > 0).mean() > 0.9
+        is_uneven = values.diff().round(4).nunique() > 2
+        return "unclear" if (stays_up or (only_climbs and is_uneven)) and evidence >= FEWEST_TO_SUSPECT else "amounts"
+    if is_claimed and not (moves.often_fall and moves.falls >= FEWEST_TO_BE_SURE):
+        return "unclear"
+    mostly_rises = stays_up and moves.rises >= FEWEST_TO_BE_SURE and not moves.often_fall
+    return "unclear" if mostly_rises or _is_noisy_level(values) else "amounts"
+
+
 def is_running(rows: pd.DataFrame, step: pd.Timedelta, claims: Claims, settings: GaugeSettings, where: str) -> bool:
     if settings.amounts or settings.period_hours:
         return settings.amounts == "running"
-    known = rows[["end", "amount_mm"]].dropna()
-    values, moves = known["amount_mm"], _moves_between_resets(known, step)
-    stays_up = moves.rises > 0 and 4 * moves.holds >= moves.rises  # in dry weather
-    if moves.hardly_fall and moves.rises:
-        if claims.is_running or (stays_up and moves.rises > 1 and moves.rises + moves.holds >= FEWEST_TO_BE_SURE):
-            return True
-        only_climbs = (values > 0).mean() > 0.9 and values.diff().round(4).nunique() > 2
-        is_doubtful = (only_climbs and moves.rises >= FEWEST_TO_BE_SURE) or (
-            stays_up and moves.rises + moves.holds >= FEWEST_TO_SUSPECT
-        )
-    else:
-        is_doubtful = stays_up and moves.rises >= FEWEST_TO_BE_SURE and not moves.often_fall
-    is_doubtful |= claims.is_running and not (moves.often_fall and moves.falls >= FEWEST_TO_BE_SURE)
-    if is_doubtful or _is_noisy_level(values):
+    verdict = _judge(rows[["end", "amount_mm"]].dropna(), step, claims.is_running)
+    if verdict == "unclear":
         raise OpenSettingError(
             f"{where}: its values may be running totals, which must not be added up. "
             'Set `amounts` to "running" if they are, or to "per-period" if each is the rain since the row before.',
             "amounts",
             "Are the values running totals (running), or each the rain since the row before (per-period)?",
         )
-    return False
+    return verdict == "running"
 
 
 def _daily_resets(ends: pd.Series, values: pd.Series, step: pd.Timedelta) -> pd.Series:
@@ -93,7 +97,7 @@ def _daily_resets(ends: pd.Series, values: pd.Series, step: pd.Timedelta) -> pd.
         began.append(ends - (ends - nearest + step / 2) % DAY - step / 2)
     agreed = began[0].where((began[0] - began[1]).abs() < step / 2)
     is_first_of_day = (agreed + step / 2 > ends.shift()) & (values.shift() > 0)
-    is_daily = step < DAY and has_halved[is_first_of_day].mean() > 0.5
+    is_daily = step < DAY and has_halved[is_first_of_day].mean() > 0.3
     return agreed if is_daily else pd.Series(pd.NaT, ends.index, ends.dtype)
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 
 from atmos_dagster.sources.gauge.readings import DAY, HOUR
 
-LONGEST_STRETCH = 3 * HOUR
+LONGEST_STRETCH, LONGEST_DRY_STEP = 3 * HOUR, 6 * HOUR
 
 
 def months_of(ends: pd.Series) -> np.ndarray:
@@ -19,11 +19,13 @@ def _time_at_each_step(gaps: pd.Series, longest: pd.Timedelta) -> pd.Series:
 
 
 def usual_step(ends: pd.Series) -> pd.Timedelta:
-    """The commonest gap. Of steps up to an hour, though, the one that covers the most time, not the most rows."""
+    """The commonest gap, unless a step that shortens in rain has the most rows but a longer one the most time."""
     gaps = ends.diff()
     commonest = gaps.mode().iloc[0]
-    covered = _time_at_each_step(gaps, max(commonest, HOUR))
-    return covered.idxmax() if commonest < HOUR and len(covered) else commonest
+    covered = _time_at_each_step(gaps, LONGEST_DRY_STEP)
+    if not 2 * covered.max() > gaps.sum():
+        covered = covered[covered.index <= HOUR]
+    return max(covered.idxmax(), commonest) if len(covered) else commonest
 
 
 def regular_share(ends: pd.Series, step: pd.Timedelta) -> float:
