@@ -98,7 +98,7 @@ def _daily_resets(ends: pd.Series, values: pd.Series, step: pd.Timedelta) -> pd.
     agreed = began[0].where((began[0] - began[1]).abs() < step / 2)
     is_first_of_day = (agreed + step / 2 > ends.shift()) & (values.shift() > 0)
     is_daily = step < DAY and has_halved[is_first_of_day].mean() > 0.3
-    return agreed if is_daily else pd.Series(pd.NaT, ends.index, ends.dtype)
+    return agreed if is_daily else pd.Series(np.datetime64("NaT", "us"), ends.index)
 
 
 def _without_dropouts(known: pd.DataFrame, is_new_day: pd.Series) -> pd.DataFrame:

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from zoneinfo import ZoneInfo, available_timezones
 
+import numpy as np
 import pandas as pd
 
 from atmos_dagster.config import GaugeSettings, parse_day_ends
@@ -28,6 +29,7 @@ ZONE_STATEMENT = re.compile(
     re.IGNORECASE,
 )
 MOST_HOURS_FROM_GREENWICH = 1
+NO_SPAN = np.timedelta64("NaT", "us")  # pandas 3.0 and 3.1.0 make 292 years of a column filled with pd.NaT
 _zone_names = cache(available_timezones)
 
 
@@ -101,7 +103,7 @@ def _zone(readings: Readings, settings: GaugeSettings, longitude: float | None, 
 
 def _daily_ends(readings: Readings, settings: GaugeSettings, path: Path) -> pd.Series:
     """Local end of each day's value; NaT where nothing tells."""
-    hours = pd.Series(pd.NaT, readings.stamp.index, "timedelta64[us]") if readings.read_at is None else readings.read_at
+    hours = pd.Series(NO_SPAN, readings.stamp.index) if readings.read_at is None else readings.read_at
     hours = hours.ffill().where(hours.ffill() == hours.bfill())  # a blank between two equal hours is that hour
     if settings.day_ends:
         hours = hours.fillna(parse_day_ends(settings.day_ends))
@@ -126,7 +128,7 @@ def ends_in_utc(
         account.count(local.isna().sum(), "left out: no hour of reading, which `day_ends` would give")
         account.state("Day ends", str(settings.day_ends) if readings.read_at is None else "at the hours in the file")
     if offset is None or (is_daily and settings.timezone):
-        offset = pd.Series(pd.NaT, local.index, "timedelta64[us]")
+        offset = pd.Series(NO_SPAN, local.index)
     is_open = offset.isna().to_numpy()
     if not is_open.any():
         account.state("Zone", "as each row says")
