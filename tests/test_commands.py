@@ -14,10 +14,14 @@ import pandas as pd
 import pytest
 import requests
 import tenacity
-from projects import CLOSED, champion_skill, instance, metrics, predictions, write_project
+from projects import CLOSED, champion_skill, instance, metrics, predictions, read_gauge_table, write_project
 
 from atmos_dagster.config import Site, load_project
+from atmos_dagster.errors import InputError
+from atmos_dagster.precip.ingest import read_truth
+from atmos_dagster.precip.site import SitePipeline
 from atmos_dagster.simulate import demo
+from atmos_dagster.sources import caliop
 
 HANOVER = ("--site", "hanover", "--lat", 43.7, "--lon", -72.29)
 
@@ -46,6 +50,26 @@ def test_init_without_a_terminal_names_the_option_and_writes_nothing(atmos, dail
     outcome = atmos(daily.parent, "init", "new", *HANOVER, "--gauge", daily, "--unit", "in")
     assert outcome.code == 1 and "--day-ends" in outcome.text
     assert not (daily.parent / "new").exists()
+
+
+def test_init_keeps_a_gauges_files_and_options_for_the_run(atmos, tmp_path):
+    gauge = read_gauge_table(write_project(tmp_path)).assign(station=7)
+    (tmp_path / "atmos.toml").write_text(CLOSED)
+    for year, rows in gauge.groupby(gauge["time"].dt.year):
+        both = pd.concat([rows.replace({"precip_mm": {0: -1}}), rows.assign(station=8)])
+        both.to_csv(tmp_path / f"{year}.csv", index=False)
+    site = ("--site", "town", "--lat", 45, "--lon", 5, "--predictors", "fields.nc", "--timezone", "UTC")
+    files = ("--gauge", "201?.csv", "--gauge", "2020.csv", "--where", "station=7", "--missing", "x", "--trace", -1)
+    assert "Wettest days" in atmos(tmp_path, "init", ".", *site, *files).text
+    pipeline = SitePipeline(load_project(tmp_path), "town")
+    pipeline.run("truth")
+    np.testing.assert_allclose(read_truth(pipeline)["amount_mm"], gauge["precip_mm"])
+
+
+def test_the_lidar_reader_names_the_extra_that_it_needs(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "pyhdf.SD", None)
+    with pytest.raises(InputError, match=r"layers\.hdf.*atmos-dagster\[caliop\]"):
+        caliop.read_layers(tmp_path / "layers.hdf")
 
 
 def test_init_extends_a_project_and_keeps_what_is_there(atmos, tmp_path):
