@@ -7,11 +7,11 @@ import pandas as pd
 
 from atmos_dagster.config import GaugeSettings, parse_day_ends
 from atmos_dagster.errors import InputError
+from atmos_dagster.sources.gauge.readings import HOUR, MIDNIGHT
 from atmos_dagster.sources.gauge.steps import usual_step
 
-SECOND, HOUR = pd.Timedelta(seconds=1), pd.Timedelta(hours=1)
+SECOND = pd.Timedelta(seconds=1)
 SLACK = 3 * HOUR
-MIDNIGHT = pd.Timestamp("2000-01-01")
 
 
 def default_window_hours(records: pd.DataFrame) -> int:

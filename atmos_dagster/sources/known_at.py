@@ -41,9 +41,11 @@ def _store_day_ends(stamps: pd.DatetimeIndex, axis: xr.DataArray, path: Path) ->
     return stamps.normalize() + DAY - shift
 
 
-def by_marks(dataset: xr.Dataset, axis: xr.DataArray, variable: xr.DataArray, path: Path) -> pd.DatetimeIndex | None:
+def by_marks(
+    stamps: pd.DatetimeIndex, dataset: xr.Dataset, axis: xr.DataArray, variable: xr.DataArray, path: Path
+) -> pd.DatetimeIndex | None:
     """None if the file does not say what kind of value it holds."""
-    stamps, methods = stamps_of(axis, path), str(variable.attrs.get("cell_methods", ""))
+    methods = str(variable.attrs.get("cell_methods", ""))
     bounds, is_point = axis.attrs.get("bounds", "time_bnds"), "time: point" in methods
     if bounds in dataset and not is_point:
         ends = layout.decode_times(dataset[bounds].to_numpy().max(axis=-1), axis, path)

@@ -84,8 +84,9 @@ def _outline(dataset: xr.Dataset, number: int, region: Region, path: Path) -> Ou
     places, time_dims = layout.choose_places(dataset, *axes, region, path), list(map(str, axis.dims))
     dims, layers = {*time_dims, *places.index}, []
     for variable in _variables(dataset, dims, region, path):
-        marked, units = known_at.by_marks(dataset, axis, variable, path), str(variable.attrs.get("units", ""))
-        times = known_at.stamps_of(axis, path) if marked is None else marked
+        stamps = known_at.stamps_of(axis, path)
+        marked, units = known_at.by_marks(stamps, dataset, axis, variable, path), str(variable.attrs.get("units", ""))
+        times = stamps if marked is None else marked
         name = plain_name(str(variable.name)) + ("_gauss" if known_at.is_psl_forecast(variable, path) else "")
         others = [str(dim) for dim in variable.dims if dim not in {*dims, "expver"}]
         for level, selection in _levels(variable, others, region, path).items():
@@ -109,11 +110,9 @@ def read_outlines(paths: Sequence[Path], region: Region) -> list[Outline]:
     steps = {field: pd.Series(np.unique(np.concatenate(each))).diff().median() for field, each in stamps.items()}
 
     def timed(layer: Layer) -> Layer:
-        return (
-            layer
-            if layer.is_marked
-            else replace(layer, times=known_at.by_step(layer.times, steps[layer.field], region))
-        )
+        if layer.is_marked:
+            return layer
+        return replace(layer, times=known_at.by_step(layer.times, steps[layer.field], region))
 
     return [replace(outline, layers=list(map(timed, outline.layers))) for outline in outlines]
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 from urllib.parse import urljoin
 
 import pandas as pd
@@ -11,13 +10,12 @@ from atmos_dagster import clock
 from atmos_dagster.config import GaugeSettings, Services
 from atmos_dagster.errors import InputError
 from atmos_dagster.files import atomic, seal
-from atmos_dagster.sources.download import NotFoundError, fetch
+from atmos_dagster.sources.download import NotFoundError, Parsed, fetch
 from atmos_dagster.sources.fields import distance_km
 from atmos_dagster.sources.gauge import ghcn
 from atmos_dagster.sources.gauge.readings import Account
 from atmos_dagster.sources.text import read_utf8
 
-Parsed = TypeVar("Parsed")
 FEWEST_YEARS, FULL_YEARS = 10, 23
 FURTHEST_KM, MOST_TRIED = 300, 5
 CURRENT_DAYS = 60

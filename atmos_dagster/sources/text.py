@@ -14,7 +14,6 @@ from charset_normalizer import from_bytes
 from atmos_dagster.errors import InputError
 
 MAX_BYTES = 300_000_000
-TOO_LARGE = "{path} is above the limit of {megabytes} MB. Keep only the columns that are used."
 CHARACTERS_AT_ONCE = 10_000_000
 GZIP_SIGNATURE = b"\x1f\x8b"
 # What agencies and operating systems pack beside the data.
@@ -31,7 +30,7 @@ def normalised(text: str) -> bytes:
 
 def _require_small(size_bytes: int, path: Path) -> None:
     if size_bytes > MAX_BYTES:
-        raise InputError(TOO_LARGE.format(path=path, megabytes=MAX_BYTES // 10**6))
+        raise InputError(f"{path} is above the limit of {MAX_BYTES // 10**6} MB. Keep only the columns that are used.")
 
 
 def _as_utf8(content: bytes, path: Path) -> bytes:
